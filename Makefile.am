@@ -1,0 +1,25 @@
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+plugindir = $(pkglibdir)
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(GLIB_CFLAGS)
+AM_CFLAGS = -std=gnu11 -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -fvisibility=hidden -pthread
+PLUGIN_LDFLAGS = -module -avoid-version -shared
+
+pkginclude_HEADERS = include/outboxd/plugin.h
+
+# Each directory's fragment adds to these.
+bin_PROGRAMS =
+check_PROGRAMS =
+noinst_LIBRARIES =
+plugin_LTLIBRARIES =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST =
+
+include src/local.mk
+include plugins/file/local.mk
+include plugins/kafka/local.mk
+include plugins/amqp/local.mk
+include plugins/http/local.mk
+include tests/local.mk
