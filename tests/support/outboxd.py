@@ -1,0 +1,111 @@
+"""Drives the installed tree that OUTBOXD_PREFIX names, as a user would."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Optional, Union
+
+from .process import Process, key_value_lines
+from .waiting import wait_for
+
+ROOT = Path(__file__).resolve().parents[2]
+PREFIX = Path(os.environ.get("OUTBOXD_PREFIX") or ROOT / "build/release/prefix").resolve()
+
+SANITIZER_ENV = {
+    "ASAN_OPTIONS": "detect_stack_use_after_return=1:quarantine_size_mb=16",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+    "TSAN_OPTIONS": f"suppressions={Path(__file__).with_name('tsan.supp')}",
+    "G_DEBUG": "fatal-criticals",
+    "G_SLICE": "always-malloc",
+}
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: |-CRITICAL \*\*")
+CRASH_SIGNALS = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGPIPE, signal.SIGSEGV}
+Sections = Mapping[str, Optional[Mapping[str, object]]]
+
+
+def assert_no_sanitizer_report(output: str) -> None:
+    report = SANITIZER_REPORT.search(output)
+    assert not report, f"sanitizer report:\n{output[max(report.start() - 200, 0):][:12000]}"
+
+
+def read_json_lines(path: Path) -> list[Any]:
+    """The whole lines of a file that may be growing, or not there yet."""
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+class Outboxd:
+    """One ini file, and the commands and relays that run on it."""
+
+    def __init__(self, directory: Path, database_url: str) -> None:
+        directory.mkdir(exist_ok=True)
+        self.directory = directory
+        self.ini = directory / "outboxd.ini"
+        self.env = dict(SANITIZER_ENV)
+        self.relays: list[Process] = []
+        self._sections: dict[str, dict[str, object]] = {}
+        self.configure({"database": {"url": database_url}})
+
+    def configure(self, sections: Sections) -> None:
+        """Merges into the ini file, by section title: {"transport a": {"plugin": "file"}}. None removes."""
+        for title, settings in sections.items():
+            if settings is None:
+                del self._sections[title]
+            else:
+                merged = {**self._sections.get(title, {}), **settings}
+                self._sections[title] = {name: value for name, value in merged.items() if value is not None}
+        self.ini.write_text("".join(f"[{title}]\n{key_value_lines(keys)}\n" for title, keys in self._sections.items()))
+
+    def transport(self, name: str = "main", **settings: object) -> None:
+        self.configure({f"transport {name}": settings})
+
+    def command(self, *arguments: Union[str, Path]) -> list[Union[str, Path]]:
+        return [PREFIX / "bin/outboxd", "-c", self.ini, *arguments]
+
+    def run(self, *arguments: Union[str, Path], expect: Optional[int] = 0, timeout: float = 60,
+            stdin: str = "") -> subprocess.CompletedProcess[str]:
+        """Runs a command to its end, and asserts its exit status unless `expect` is None."""
+        result = subprocess.run(self.command(*arguments), input=stdin, capture_output=True, encoding="utf-8",
+                                errors="replace", timeout=timeout, cwd=self.directory, env={**os.environ, **self.env})
+        assert_no_sanitizer_report(result.stderr)
+        assert expect in (None, result.returncode), \
+            f"outboxd {arguments} exited {result.returncode}, not {expect}:\n{result.stdout}{result.stderr}"
+        return result
+
+    def init(self, *arguments: str) -> None:
+        self.run("init", "--yes", *arguments)
+
+    def drain(self, expect: int = 0, timeout: float = 60) -> subprocess.CompletedProcess[str]:
+        return self.run("run", "--drain", expect=expect, timeout=timeout)
+
+    def status(self) -> Any:
+        return json.loads(self.run("status", "--json").stdout)
+
+    def wait_for_status(self, timeout: float = 30, **expected: object) -> None:
+        """Waits until `status --json` has these fields: wait_for_status(pending=0, dead_letters=1)."""
+        wait_for(lambda: expected.items() <= self.status().items(), f"status {expected}", timeout)
+
+    def dead_letters(self) -> Any:
+        return json.loads(self.run("dlq", "list", "--json").stdout)
+
+    def start(self, *arguments: str) -> Process:
+        """Starts `outboxd run`, and does not wait for it."""
+        relay = Process(self.command("run", *arguments), self.directory / f"relay{len(self.relays)}.log", self.env)
+        self.relays.append(relay)
+        return relay
+
+    def close(self) -> None:
+        """Stops the relays still running, which must exit cleanly, and fails on any crash or sanitizer report."""
+        try:
+            statuses = [relay.stop() for relay in self.relays if relay.running]
+        finally:
+            for relay in self.relays:
+                relay.kill()
+        for relay in self.relays:
+            assert_no_sanitizer_report(relay.log)
+            assert -relay.wait() not in CRASH_SIGNALS, f"a relay crashed:\n{relay.log[-4000:]}"
+        # A relay that was only just started may not have its signal handler yet.
+        assert set(statuses) <= {0, -signal.SIGTERM}, f"relays answered SIGTERM with {statuses}"
