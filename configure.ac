@@ -25,7 +25,7 @@ AC_DEFUN([OUTBOXD_PLUGIN], [
   PKG_CHECK_MODULES([$2], [$3], [have_$1=yes], [have_$1="no (pkg-config cannot find $3)"])
   AM_CONDITIONAL([WITH_$2], [test "$have_$1" = yes])])
 OUTBOXD_PLUGIN([kafka], [KAFKA], [rdkafka])
-OUTBOXD_PLUGIN([amqp], [AMQP], [librabbitmq])
+OUTBOXD_PLUGIN([amqp], [AMQP], [librabbitmq openssl])
 OUTBOXD_PLUGIN([http], [HTTP], [libcurl])
 
 AC_CONFIG_FILES([Makefile])

@@ -1,0 +1,37 @@
+/* An event on its way to the broker, and its form as an AMQP message. */
+#pragma once
+
+#include "rabbitmq.h"
+
+#include <outboxd/plugin.h>
+
+typedef struct Outgoing {
+    GList link; /* In the publisher's waiting queue, then in a channel's. */
+    const outboxd_event *event;
+    char *exchange;
+    char *routing_key;
+    gint64 since_us; /* When it joined its queue. */
+    uint64_t tag;
+    bool unroutable;
+} Outgoing;
+
+/* How a section turns events into messages. */
+typedef struct Encoder {
+    const outboxd_host *host;
+    const char *exchange;
+    const char *routing_key;
+    const char *key_header;
+    GArray *headers; /* Scratch space. */
+    char problem[200];
+} Encoder;
+
+void encoder_init(Encoder *encoder, const outboxd_host *host);
+void encoder_fini(Encoder *encoder);
+
+/* These two fail, with the reason in `encoder->problem`, if AMQP cannot carry the event. rabbitmq-c does not check,
+ * and would corrupt the stream. `properties` is valid until the next call. */
+Outgoing *outgoing_new(Encoder *encoder, const outboxd_event *event);
+bool outgoing_encode(const Outgoing *outgoing, Encoder *encoder, size_t frame_max_bytes,
+                     amqp_basic_properties_t *properties);
+
+void outgoing_free(Outgoing *outgoing);

@@ -1,0 +1,431 @@
+/* `send` only queues; `poll` connects, publishes what waits and turns the broker's answers into verdicts.
+ *
+ * RabbitMQ refuses a message (no such exchange, no permission, too large) by closing its channel. It does not say
+ * which message it means, and drops the confirms still due there. So only messages like those it has accepted
+ * share a channel. Any other goes on trial, alone on a channel, where a refusal names it and harms nobody. If the
+ * shared channel is closed all the same, its messages are handed back uncharged, and go on trial when they return. */
+#include "publisher.h"
+
+#include "channel.h"
+
+#include <poll.h>
+
+enum {
+    SHARED = 0,
+    CHANNEL_COUNT = 9,
+    /* A body up to this size is presumed to be within the broker's limit. */
+    SMALL_BODY_BYTES = 4096,
+    /* A socket that polls as writable takes about this much without blocking. */
+    WRITE_BURST_BYTES = 32768,
+    TYPICAL_FRAMING_BYTES = 256,
+    /* An exchange's messages wait this long for its first trial to end, then start trials of their own. */
+    TRIAL_PATIENCE_MS = 1000,
+    /* Confirms are awaited this long from a blocked broker, so that a brief alarm causes no duplicates. */
+    BLOCKED_PATIENCE_MS = 1000,
+    /* Deadlines and heartbeats are looked after this often. */
+    TICK_MS = 250,
+};
+
+typedef struct Publisher {
+    const outboxd_host *host;
+    Connection connection;
+    Encoder encoder;
+    GQueue waiting; /* Of Outgoing, oldest first. */
+    Channel channels[CHANNEL_COUNT];
+    bool congested;       /* The socket has no room for what waits. */
+    uint64_t verdicts;    /* Given so far. */
+    char *blocked;        /* Why the broker has stopped reading, or NULL. */
+    gint64 answered_us;   /* When the latest message that the broker has answered was published. */
+    GHashTable *suspects; /* Ids of the events that were on a channel when it was closed. */
+
+    /* What the broker has accepted since the shared channel was opened. */
+    GHashTable *proven_exchanges;
+    size_t proven_body_bytes;
+} Publisher;
+
+static bool is_template(const char *text)
+{
+    return strchr(text, '{') != NULL;
+}
+
+bool publisher_check(const outboxd_host *host, G_GNUC_UNUSED outboxd_traits *traits)
+{
+    static const char *const names[] = {"exchange", "routing_key"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        const char *text = host->option(host, names[i]);
+        if (!is_template(text) && strlen(text) > SHORT_STRING_MAX) {
+            host->fail(host, names[i], "AMQP limits %s to %d bytes", names[i], SHORT_STRING_MAX);
+            return false;
+        }
+    }
+    return connection_check(host);
+}
+
+void *publisher_open(const outboxd_host *host)
+{
+    Publisher *publisher = g_new0(Publisher, 1);
+    publisher->host = host;
+    connection_init(&publisher->connection, host);
+    encoder_init(&publisher->encoder, host);
+    for (int i = 0; i < CHANNEL_COUNT; i++)
+        publisher->channels[i].number = i + 1;
+    publisher->suspects = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    publisher->proven_exchanges = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    return publisher;
+}
+
+/* ---- Verdicts ---- */
+
+static Outgoing *oldest(const GQueue *queue)
+{
+    return queue->head ? queue->head->data : NULL;
+}
+
+static gint64 age_ms(const Outgoing *outgoing)
+{
+    return (g_get_monotonic_time() - outgoing->since_us) / 1000;
+}
+
+static void finish(Publisher *publisher, Outgoing *outgoing, const outboxd_result *result)
+{
+    publisher->host->done(publisher->host, outgoing->event, result);
+    publisher->verdicts++;
+    outgoing_free(outgoing);
+}
+
+static void finish_oldest(Publisher *publisher, GQueue *queue, const outboxd_result *result)
+{
+    finish(publisher, g_queue_pop_head_link(queue)->data, result);
+}
+
+static void finish_all(Publisher *publisher, GQueue *queue, const outboxd_result *result)
+{
+    while (queue->head)
+        finish_oldest(publisher, queue, result);
+}
+
+static void forget_proofs(Publisher *publisher)
+{
+    g_hash_table_remove_all(publisher->proven_exchanges);
+    publisher->proven_body_bytes = 0;
+}
+
+static void on_connection_lost(Publisher *publisher)
+{
+    outboxd_result result = {.verdict = OUTBOXD_UNAVAILABLE, .summary = publisher->connection.error};
+    finish_all(publisher, &publisher->waiting, &result);
+    result.may_have_arrived = true;
+    for (int i = 0; i < CHANNEL_COUNT; i++) {
+        finish_all(publisher, &publisher->channels[i].unconfirmed, &result);
+        publisher->channels[i].open = false;
+    }
+    g_clear_pointer(&publisher->blocked, g_free);
+    forget_proofs(publisher);
+}
+
+static void note_proof(Publisher *publisher, const Outgoing *outgoing)
+{
+    if (!g_hash_table_contains(publisher->proven_exchanges, outgoing->exchange))
+        g_hash_table_add(publisher->proven_exchanges, g_strdup(outgoing->exchange));
+    publisher->proven_body_bytes = MAX(publisher->proven_body_bytes, outgoing->event->payload.size);
+    g_hash_table_remove(publisher->suspects, outgoing->event->id);
+}
+
+static void on_answer(Publisher *publisher, Channel *channel, uint64_t tag, bool multiple, bool accepted)
+{
+    Outgoing *outgoing;
+    while ((outgoing = channel_take_answered(channel, tag, multiple))) {
+        publisher->answered_us = MAX(publisher->answered_us, outgoing->since_us);
+        if (channel != &publisher->channels[SHARED])
+            note_proof(publisher, outgoing);
+
+        outboxd_result result = {.verdict = OUTBOXD_CONFIRMED};
+        const char *what = publisher->host->wants_receipts ? "confirmed" : NULL;
+        if (outgoing->unroutable) {
+            result = (outboxd_result){.verdict = OUTBOXD_FAILED, .destination_alive = true};
+            what = "unroutable (NO_ROUTE): no queue is bound";
+        } else if (!accepted) {
+            /* Other queues of the same route may have taken it. */
+            result = (outboxd_result){.verdict = OUTBOXD_FAILED, .may_have_arrived = true};
+            what = "nack: a queue is full or down";
+        }
+        g_autofree char *summary = what ? g_strdup_printf("%s for exchange '%s', routing key '%s'", what,
+                                                          outgoing->exchange, outgoing->routing_key)
+                                        : NULL;
+        result.summary = summary;
+        finish(publisher, outgoing, &result);
+    }
+}
+
+static void finish_waiting_for(Publisher *publisher, const char *exchange, const outboxd_result *result)
+{
+    for (GList *link = publisher->waiting.head, *next; link; link = next) {
+        next = link->next;
+        Outgoing *outgoing = link->data;
+        if (g_str_equal(outgoing->exchange, exchange)) {
+            g_queue_unlink(&publisher->waiting, link);
+            finish(publisher, outgoing, result);
+        }
+    }
+}
+
+static void on_trial_refused(Publisher *publisher, Channel *channel, uint16_t code, const char *reason)
+{
+    outboxd_result result = {.verdict = OUTBOXD_FAILED, .summary = reason};
+    if (code == AMQP_PRECONDITION_FAILED) {
+        result.verdict = OUTBOXD_REJECTED;
+    } else if (code == AMQP_NOT_FOUND) {
+        /* Without the transport's only exchange nothing can be delivered, which is no event's fault. */
+        result.destination_alive = is_template(publisher->encoder.exchange);
+        result.verdict = result.destination_alive ? OUTBOXD_FAILED : OUTBOXD_UNAVAILABLE;
+        finish_waiting_for(publisher, oldest(&channel->unconfirmed)->exchange, &result);
+    }
+    finish_all(publisher, &channel->unconfirmed, &result);
+}
+
+static void on_shared_channel_closed(Publisher *publisher, Channel *channel, const char *reason)
+{
+    const outboxd_host *host = publisher->host;
+    host->log(host, OUTBOXD_LOG_WARNING, "the broker closed the channel (%s); its events will be sent one by one",
+              reason);
+    forget_proofs(publisher);
+    /* Suspects that never come back must not pile up. */
+    if (g_hash_table_size(publisher->suspects) > 4 * host->max_in_flight)
+        g_hash_table_remove_all(publisher->suspects);
+    for (GList *link = channel->unconfirmed.head; link; link = link->next)
+        g_hash_table_add(publisher->suspects, g_strdup(((Outgoing *)link->data)->event->id));
+    finish_all(publisher, &channel->unconfirmed,
+               &(outboxd_result){.verdict = OUTBOXD_RETURNED, .summary = reason, .may_have_arrived = true});
+}
+
+static void on_channel_closed(Publisher *publisher, Channel *channel, const amqp_channel_close_t *closing)
+{
+    g_autofree char *reason = bytes_to_text(closing->reply_text);
+    channel->open = false;
+    if (channel == &publisher->channels[SHARED])
+        on_shared_channel_closed(publisher, channel, reason);
+    else if (channel->unconfirmed.head)
+        on_trial_refused(publisher, channel, closing->reply_code, reason);
+    connection_send(&publisher->connection, channel->number, AMQP_CHANNEL_CLOSE_OK_METHOD,
+                    &(amqp_channel_close_ok_t){0});
+}
+
+static void on_channel_method(Publisher *publisher, Channel *channel, const amqp_method_t *method)
+{
+    if (method->id == AMQP_BASIC_ACK_METHOD) {
+        const amqp_basic_ack_t *ack = method->decoded;
+        on_answer(publisher, channel, ack->delivery_tag, ack->multiple, true);
+    } else if (method->id == AMQP_BASIC_NACK_METHOD) {
+        const amqp_basic_nack_t *nack = method->decoded;
+        on_answer(publisher, channel, nack->delivery_tag, nack->multiple, false);
+    } else if (method->id == AMQP_BASIC_RETURN_METHOD) {
+        /* An ack follows, which must not be taken for a delivery. */
+        const amqp_basic_properties_t *properties = connection_read_message(&publisher->connection, NULL);
+        if (properties)
+            channel_mark_unroutable(channel, method->decoded, properties);
+    } else if (method->id == AMQP_CHANNEL_CLOSE_METHOD) {
+        on_channel_closed(publisher, channel, method->decoded);
+    }
+}
+
+static void on_connection_method(Publisher *publisher, const amqp_method_t *method)
+{
+    const outboxd_host *host = publisher->host;
+    if (method->id == AMQP_CONNECTION_BLOCKED_METHOD) {
+        g_autofree char *reason = bytes_to_text(((amqp_connection_blocked_t *)method->decoded)->reason);
+        g_free(publisher->blocked);
+        publisher->blocked = g_strdup_printf("%s: blocked by the broker (%s); delivery resumes when its alarm clears",
+                                             publisher->connection.address, reason);
+        host->log(host, OUTBOXD_LOG_WARNING, "%s", publisher->blocked);
+    } else if (method->id == AMQP_CONNECTION_UNBLOCKED_METHOD) {
+        g_clear_pointer(&publisher->blocked, g_free);
+        host->log(host, OUTBOXD_LOG_INFO, "%s: no longer blocked", publisher->connection.address);
+    }
+}
+
+static void read_answers(Publisher *publisher)
+{
+    amqp_frame_t frame;
+    while (connection_next(&publisher->connection, &frame)) {
+        if (frame.channel == 0)
+            on_connection_method(publisher, &frame.payload.method);
+        else if (frame.channel <= CHANNEL_COUNT)
+            on_channel_method(publisher, &publisher->channels[frame.channel - 1], &frame.payload.method);
+    }
+}
+
+/* The connection is kept while it is blocked, or while later messages are answered and only some queue is stuck. */
+static void expire_unconfirmed(Publisher *publisher, Channel *channel)
+{
+    int64_t patience_ms = publisher->host->timeout_ms;
+    if (publisher->blocked)
+        patience_ms = MIN(patience_ms, BLOCKED_PATIENCE_MS);
+    Outgoing *outgoing;
+    while (publisher->connection.state && (outgoing = oldest(&channel->unconfirmed)) &&
+           age_ms(outgoing) >= patience_ms) {
+        if (!publisher->blocked && publisher->answered_us <= outgoing->since_us) {
+            connection_abort(&publisher->connection, "the broker is silent: no confirm within timeout");
+            return;
+        }
+        const char *summary = publisher->blocked ? publisher->blocked : "its queue gave no confirm within timeout";
+        finish_oldest(publisher, &channel->unconfirmed,
+                      &(outboxd_result){.verdict = OUTBOXD_UNAVAILABLE, .summary = summary, .may_have_arrived = true});
+    }
+}
+
+static void expire(Publisher *publisher)
+{
+    for (int i = 0; i < CHANNEL_COUNT; i++)
+        expire_unconfirmed(publisher, &publisher->channels[i]);
+    GQueue *waiting = &publisher->waiting;
+    if (publisher->blocked)
+        finish_all(publisher, waiting,
+                   &(outboxd_result){.verdict = OUTBOXD_UNAVAILABLE, .summary = publisher->blocked});
+    while (publisher->connection.state && waiting->head && age_ms(oldest(waiting)) >= publisher->host->timeout_ms)
+        finish_oldest(publisher, waiting,
+                      &(outboxd_result){.verdict = OUTBOXD_RETURNED, .summary = "not sent within timeout"});
+}
+
+/* ---- Publishing ---- */
+
+/* Returns NULL if the message must wait. */
+static Channel *choose_channel(Publisher *publisher, const Outgoing *outgoing)
+{
+    const outboxd_event *event = outgoing->event;
+    bool suspect = g_hash_table_size(publisher->suspects) && g_hash_table_contains(publisher->suspects, event->id);
+    bool proven_exchange = g_hash_table_contains(publisher->proven_exchanges, outgoing->exchange);
+    if (!suspect && proven_exchange && event->payload.size <= MAX(SMALL_BODY_BYTES, publisher->proven_body_bytes))
+        return &publisher->channels[SHARED];
+
+    Channel *vacant = NULL;
+    for (int i = CHANNEL_COUNT - 1; i > SHARED; i--) {
+        const Outgoing *on_trial = oldest(&publisher->channels[i].unconfirmed);
+        if (!on_trial)
+            vacant = &publisher->channels[i];
+        else if (!proven_exchange && g_str_equal(on_trial->exchange, outgoing->exchange) &&
+                 age_ms(on_trial) < TRIAL_PATIENCE_MS)
+            return NULL;
+    }
+    return vacant;
+}
+
+static void publish(Publisher *publisher, Channel *channel, Outgoing *outgoing)
+{
+    amqp_basic_properties_t properties;
+    size_t frame_max_bytes = (size_t)amqp_get_frame_max(publisher->connection.state);
+    if (outgoing_encode(outgoing, &publisher->encoder, frame_max_bytes, &properties))
+        channel_publish(channel, &publisher->connection, outgoing, &properties);
+    else
+        finish(publisher, outgoing,
+               &(outboxd_result){.verdict = OUTBOXD_REJECTED, .summary = publisher->encoder.problem});
+}
+
+/* Stops when the socket is full: a publish that blocks could not hear why the broker has stopped reading. */
+static void publish_waiting(Publisher *publisher)
+{
+    Connection *connection = &publisher->connection;
+    size_t burst_bytes = WRITE_BURST_BYTES;
+    publisher->congested = false;
+    if (!publisher->waiting.head || publisher->blocked)
+        return;
+
+    connection_cork(connection, true);
+    for (GList *link = publisher->waiting.head, *next; link && connection->state; link = next) {
+        next = link->next;
+        Outgoing *outgoing = link->data;
+        Channel *channel = choose_channel(publisher, outgoing);
+        if (!channel)
+            continue;
+        if (burst_bytes >= WRITE_BURST_BYTES) {
+            publisher->congested = !connection_is_writable(connection);
+            if (publisher->congested)
+                break;
+            burst_bytes = 0;
+        }
+        burst_bytes += outgoing->event->payload.size + TYPICAL_FRAMING_BYTES;
+        g_queue_unlink(&publisher->waiting, link);
+        publish(publisher, channel, outgoing);
+    }
+    connection_cork(connection, false);
+}
+
+void publisher_send(void *state, const outboxd_event *event)
+{
+    Publisher *publisher = state;
+    Outgoing *outgoing = outgoing_new(&publisher->encoder, event);
+    if (outgoing)
+        g_queue_push_tail_link(&publisher->waiting, &outgoing->link);
+    else
+        publisher->host->done(publisher->host, event,
+                              &(outboxd_result){.verdict = OUTBOXD_REJECTED, .summary = publisher->encoder.problem});
+}
+
+void publisher_poll(void *state, int timeout_ms)
+{
+    Publisher *publisher = state;
+    Connection *connection = &publisher->connection;
+    uint64_t verdicts_before = publisher->verdicts;
+
+    if (!connection->state && !publisher->waiting.head) {
+        connection_wait(connection, 0, timeout_ms);
+        return;
+    }
+    if (connection->state || connection_open(connection)) {
+        read_answers(publisher);
+        publish_waiting(publisher);
+        if (connection->state && publisher->verdicts == verdicts_before) {
+            connection_wait(connection, publisher->congested ? POLLIN | POLLOUT : POLLIN, MIN(timeout_ms, TICK_MS));
+            read_answers(publisher);
+        }
+        expire(publisher);
+    }
+    if (!connection->state)
+        on_connection_lost(publisher);
+}
+
+bool publisher_probe(void *state)
+{
+    Publisher *publisher = state;
+    Connection *connection = &publisher->connection;
+    const char *exchange = publisher->encoder.exchange;
+    const amqp_channel_t spare = CHANNEL_COUNT + 1;
+
+    if ((connection->state || connection_open(connection)) && *exchange && !is_template(exchange)) {
+        const bool passive = true;
+        if (amqp_channel_open(connection->state, spare) &&
+            amqp_exchange_declare(connection->state, spare, amqp_cstring_bytes(exchange), amqp_empty_bytes, passive,
+                                  false, false, false, amqp_empty_table))
+            amqp_channel_close(connection->state, spare, AMQP_REPLY_SUCCESS);
+        connection_request_ok(connection);
+    }
+    if (connection->state)
+        return true;
+    publisher->host->fail(publisher->host, NULL, "%s", connection->error);
+    on_connection_lost(publisher);
+    return false;
+}
+
+void publisher_interrupt(void *state)
+{
+    connection_interrupt(&((Publisher *)state)->connection);
+}
+
+static void abandon(GQueue *queue)
+{
+    while (queue->head)
+        outgoing_free(g_queue_pop_head_link(queue)->data);
+}
+
+void publisher_close(void *state)
+{
+    Publisher *publisher = state;
+    connection_fini(&publisher->connection);
+    abandon(&publisher->waiting);
+    for (int i = 0; i < CHANNEL_COUNT; i++)
+        abandon(&publisher->channels[i].unconfirmed);
+    encoder_fini(&publisher->encoder);
+    g_hash_table_unref(publisher->suspects);
+    g_hash_table_unref(publisher->proven_exchanges);
+    g_free(publisher->blocked);
+    g_free(publisher);
+}

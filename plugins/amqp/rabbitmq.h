@@ -1,0 +1,31 @@
+/* rabbitmq-c, whose headers moved in 0.12, and what every user of its byte strings needs. */
+#pragma once
+
+#if __has_include(<rabbitmq-c/amqp.h>)
+#include <rabbitmq-c/amqp.h>
+#include <rabbitmq-c/ssl_socket.h>
+#include <rabbitmq-c/tcp_socket.h>
+#else
+#include <amqp.h>
+#include <amqp_ssl_socket.h>
+#include <amqp_tcp_socket.h>
+#endif
+
+#include <glib.h>
+#include <stdbool.h>
+#include <string.h>
+
+enum {
+    SHORT_STRING_MAX = 255
+};
+
+static inline bool bytes_equal(amqp_bytes_t bytes, const char *text)
+{
+    return bytes.len == strlen(text) && (bytes.len == 0 || memcmp(bytes.bytes, text, bytes.len) == 0);
+}
+
+/* A copy to g_free(), with whatever is not UTF-8 replaced. */
+static inline char *bytes_to_text(amqp_bytes_t bytes)
+{
+    return bytes.len ? g_utf8_make_valid(bytes.bytes, (gssize)bytes.len) : g_strdup("");
+}

@@ -1,0 +1,5 @@
+#pragma once
+
+#include <outboxd/plugin.h>
+
+extern const outboxd_receiver queue_receiver;
