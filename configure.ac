@@ -11,7 +11,7 @@ AM_PROG_AR
 LT_INIT([disable-static dlopen])
 PKG_PROG_PKG_CONFIG
 
-PKG_CHECK_MODULES([GLIB], [glib-2.0 >= 2.68])
+PKG_CHECK_MODULES([GLIB], [glib-2.0 >= 2.70])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd])
 PKG_CHECK_MODULES([DAEMON], [libpq >= 14 libuv inih libsystemd])
@@ -26,7 +26,7 @@ AC_DEFUN([OUTBOXD_PLUGIN], [
   AM_CONDITIONAL([WITH_$2], [test "$have_$1" = yes])])
 OUTBOXD_PLUGIN([kafka], [KAFKA], [rdkafka])
 OUTBOXD_PLUGIN([amqp], [AMQP], [librabbitmq openssl])
-OUTBOXD_PLUGIN([http], [HTTP], [libcurl])
+OUTBOXD_PLUGIN([http], [HTTP], [libcurl >= 7.87])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
