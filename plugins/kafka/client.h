@@ -1,0 +1,50 @@
+/* What sending and receiving share: settings become a librdkafka client, and its errors become text fit for a log. */
+#ifndef KAFKA_CLIENT_H
+#define KAFKA_CLIENT_H
+
+#include <librdkafka/rdkafka.h>
+#include <outboxd/plugin.h>
+
+enum {
+    TEXT_BYTES = 768
+};
+
+/* A librdkafka property. A list of them ends with a NULL name. */
+typedef struct property {
+    const char *name;
+    const char *value;      /* NULL: left unset. */
+    const char *needed_for; /* If set, a user's different value is refused, with this as the reason. */
+} property;
+
+/* The entries that both halves have in their option tables. */
+/* clang-format off */
+#define CLIENT_OPTIONS \
+    {.name = "brokers", .flags = OUTBOXD_REQUIRED, .help = "bootstrap brokers: host:port, separated by commas"}, \
+    {.name = "kafka.*", .flags = OUTBOXD_SECRET, .help = "any librdkafka property that keeps the promises"}
+/* clang-format on */
+
+/* Applies `properties`, then the user's kafka.* keys. Returns NULL, after `fail`, if one is refused. */
+rd_kafka_conf_t *client_configure(const outboxd_host *host, const property *properties);
+
+/* Consumes `conf`. Returns NULL with the cause in `problem`. */
+rd_kafka_t *client_new(const outboxd_host *host, rd_kafka_type_t type, rd_kafka_conf_t *conf, char problem[TEXT_BYTES]);
+
+/* Warns if the installed librdkafka cannot log in to every Kafka version with the chosen mechanism. */
+void client_warn_of_login(const outboxd_host *host);
+
+/* Copies a message of librdkafka's, without secrets and with a remedy where we know one. */
+void client_explain(const outboxd_host *host, const char *message, char explanation[TEXT_BYTES]);
+
+/* Asks a broker for metadata within `connect_timeout`. Discards what is in `errors`, the client's queue of errors.
+ * Returns false after `fail`. */
+bool client_probe(const outboxd_host *host, rd_kafka_t *client, rd_kafka_queue_t *errors);
+
+/* Makes `*event_fd` readable whenever `queue` stops being empty; NULL ends that. */
+void client_signal(rd_kafka_queue_t *queue, const int *event_fd);
+
+/* Sleeps until `event_fd` or `wake_fd` (may be -1) is readable, and resets `event_fd`. */
+void client_wait(int event_fd, int wake_fd, int64_t timeout_ms);
+
+int64_t client_now_ms(void);
+
+#endif

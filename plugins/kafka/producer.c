@@ -1,0 +1,278 @@
+#include "producer.h"
+
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    /* A broker that has no state for a producer accepts any sequence number. An acknowledgement proves that it has;
+     * the state expires after producer.id.expiration.ms, a day by default. */
+    ACKNOWLEDGEMENT_LASTS_MS = 30 * 1000,
+    /* How long events wait for a topic that is being created, and how often librdkafka asks about it. */
+    TOPIC_CREATION_MS = 2000,
+    TOPIC_QUERY_INTERVAL_MS = 1000,
+    TOPIC_NAME_MAX = 249,
+};
+
+struct producer_topic {
+    rd_kafka_topic_t *handle;
+    GArray *ordered_until_ms; /* int64_t, by partition. */
+    char name[];
+};
+
+typedef struct flight {
+    GList link; /* Its data is the event. */
+    int64_t queued_ms;
+    _Atomic int32_t partition; /* The partitioner runs on a thread of librdkafka's if it had to wait for metadata. */
+} flight;
+
+/* ---- Configuration ---- */
+
+#define FOR_ORDER "a key's events could overtake each other"
+
+static rd_kafka_conf_t *configure(const outboxd_host *host)
+{
+    /* An unknown topic must be reported as such before its events time out. */
+    int64_t creation_ms = CLAMP(host->timeout_ms / 2 - TOPIC_QUERY_INTERVAL_MS, 0, TOPIC_CREATION_MS);
+    g_autofree char *creation = g_strdup_printf("%d", (int)creation_ms);
+    const property properties[] = {
+        {"acks", "all", "an event is deleted once it is acknowledged, so every in-sync replica must have it"},
+        {"enable.idempotence", "true", FOR_ORDER},
+        {"enable.gapless.guarantee", "true", FOR_ORDER},
+        {"max.in.flight", "1", FOR_ORDER},
+        {"retries", "2147483647", FOR_ORDER},
+        {"queuing.strategy", NULL, FOR_ORDER},
+        {"message.timeout.ms", "0", FOR_ORDER " (the `timeout` key sets the deadline)"},
+        {"partitioner", "murmur2_random", "keys are partitioned as Java clients do"},
+        {"transactional.id", NULL, "events are not sent in Kafka transactions"},
+        {"delivery.report.only.error", "false", "an event is settled by its delivery report"},
+        {"linger.ms", "0", NULL}, /* Batches form while the request before is under way. */
+        {"sticky.partitioning.linger.ms", "10", NULL},
+        {"queue.buffering.max.messages", "10000000", NULL}, /* The host bounds what is in flight. */
+        {"allow.auto.create.topics", "true", NULL},
+        {"topic.metadata.propagation.max.ms", creation, NULL},
+        {0},
+    };
+    return client_configure(host, properties);
+}
+
+bool producer_check(const outboxd_host *host)
+{
+    rd_kafka_conf_t *conf = configure(host);
+    if (!conf)
+        return false;
+    rd_kafka_conf_destroy(conf);
+    return true;
+}
+
+/* A plain close() would let the kernel go on sending a request that we have given up. */
+static int reset_connection(int fd, void *opaque G_GNUC_UNUSED)
+{
+    const struct linger discard = {.l_onoff = 1, .l_linger = 0};
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &discard, sizeof discard);
+    return close(fd);
+}
+
+static void override(rd_kafka_conf_t *conf, const char *name, const char *value)
+{
+    rd_kafka_conf_res_t outcome = rd_kafka_conf_set(conf, name, value, NULL, 0);
+    g_assert(outcome == RD_KAFKA_CONF_OK);
+}
+
+/* ---- Topics ---- */
+
+static int32_t choose_partition(const rd_kafka_topic_t *topic, const void *key, size_t key_size, int32_t partitions,
+                                void *topic_opaque, void *message_opaque)
+{
+    flight *sent = message_opaque;
+    int32_t partition =
+        rd_kafka_msg_partitioner_murmur2_random(topic, key, key_size, partitions, topic_opaque, message_opaque);
+    atomic_store_explicit(&sent->partition, partition, memory_order_relaxed);
+    return partition;
+}
+
+static bool is_topic_name(const char *name)
+{
+    size_t length = strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-");
+    return length > 0 && length <= TOPIC_NAME_MAX && !name[length] && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+}
+
+static producer_topic *topic_new(rd_kafka_t *client, const char *name)
+{
+    if (!is_topic_name(name))
+        return NULL;
+    size_t name_size = strlen(name) + 1;
+    producer_topic *topic = g_malloc(sizeof *topic + name_size);
+    memcpy(topic->name, name, name_size);
+    rd_kafka_topic_conf_t *conf = rd_kafka_default_topic_conf_dup(client);
+    rd_kafka_topic_conf_set_opaque(conf, topic);
+    rd_kafka_topic_conf_set_partitioner_cb(conf, choose_partition);
+    topic->handle = rd_kafka_topic_new(client, name, conf);
+    if (!topic->handle) {
+        g_free(topic);
+        return NULL;
+    }
+    topic->ordered_until_ms = g_array_new(FALSE, TRUE, sizeof(int64_t));
+    return topic;
+}
+
+static void topic_free(void *data)
+{
+    producer_topic *topic = data;
+    rd_kafka_topic_destroy(topic->handle);
+    g_array_unref(topic->ordered_until_ms);
+    g_free(topic);
+}
+
+static producer_topic *find_topic(producer *self, const char *name)
+{
+    if (self->last_topic && strcmp(self->last_topic->name, name) == 0)
+        return self->last_topic;
+    producer_topic *topic = g_hash_table_lookup(self->topics, name);
+    if (!topic && (topic = topic_new(self->client, name)))
+        g_hash_table_insert(self->topics, topic->name, topic);
+    self->last_topic = topic;
+    return topic;
+}
+
+bool producer_keeps_order(const placement *place, const moment *now)
+{
+    const GArray *until = place->topic->ordered_until_ms;
+    return place->partition >= 0 && (guint)place->partition < until->len &&
+           now->monotonic_ms < g_array_index(until, int64_t, place->partition);
+}
+
+void producer_note_batch(producer *self, const rd_kafka_message_t *first, bool delivered)
+{
+    const producer_topic *topic = rd_kafka_topic_opaque(first->rkt);
+    GArray *until = topic->ordered_until_ms;
+    if (!delivered) {
+        g_array_set_size(until, 0);
+        return;
+    }
+    if ((guint)first->partition >= until->len)
+        g_array_set_size(until, (guint)first->partition + 1);
+    /* Counted from before the broker wrote it, so that a pause of this process cannot stretch it. */
+    const flight *sent = first->_private;
+    g_array_index(until, int64_t, first->partition) = sent->queued_ms + ACKNOWLEDGEMENT_LASTS_MS;
+    self->has_delivered = true;
+    self->last_error[0] = '\0';
+}
+
+/* ---- Life ---- */
+
+producer *producer_new(const outboxd_host *host, producer_kind kind, size_t batch_bytes, const int *event_fd,
+                       char problem[TEXT_BYTES])
+{
+    rd_kafka_conf_t *conf = configure(host);
+    if (!conf) {
+        g_strlcpy(problem, "the kafka.* settings are refused", TEXT_BYTES);
+        return NULL;
+    }
+    rd_kafka_conf_set_events(conf, RD_KAFKA_EVENT_DR | RD_KAFKA_EVENT_ERROR);
+    rd_kafka_conf_set_closesocket_cb(conf, reset_connection);
+    if (kind == PRODUCER_SINGLY) {
+        override(conf, "enable.idempotence", "false");
+        override(conf, "enable.gapless.guarantee", "false");
+        override(conf, "batch.num.messages", "1");
+        override(conf, "max.in.flight", "1000");
+    } else if (batch_bytes > 0) {
+        g_autofree char *size = g_strdup_printf("%zu", batch_bytes);
+        override(conf, "batch.size", size);
+    }
+    rd_kafka_t *client = client_new(host, RD_KAFKA_PRODUCER, conf, problem);
+    if (!client)
+        return NULL;
+
+    producer *self = g_new0(producer, 1);
+    self->client = client;
+    self->reports = rd_kafka_queue_get_main(client);
+    self->topics = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, topic_free);
+    client_signal(self->reports, event_fd);
+    return self;
+}
+
+void producer_free(producer *self, const outboxd_host *host, const outboxd_result *abandoned)
+{
+    /* No purge first: it empties a partition's queues one by one, and what is left may go out meanwhile. */
+    client_signal(self->reports, NULL);
+    rd_kafka_queue_destroy(self->reports);
+    g_hash_table_unref(self->topics);
+    rd_kafka_destroy(self->client);
+    for (GList *link; (link = g_queue_pop_head_link(&self->flights)); g_free(link))
+        if (abandoned)
+            host->done(host, link->data, abandoned);
+    g_free(self);
+}
+
+bool producer_is_connected(producer *self)
+{
+    /* With a connection, this ends in an answer or a timeout. */
+    const struct rd_kafka_metadata *metadata = NULL;
+    rd_kafka_resp_err_t error = rd_kafka_metadata(self->client, 0, NULL, &metadata, 1);
+    if (!error)
+        rd_kafka_metadata_destroy(metadata);
+    return error != RD_KAFKA_RESP_ERR__TRANSPORT;
+}
+
+/* ---- Events ---- */
+
+static rd_kafka_headers_t *headers_of(const outboxd_event *event)
+{
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(3 + event->header_count);
+    ssize_t id_size = (ssize_t)strlen(event->id);
+    rd_kafka_header_add(headers, "id", sizeof "id" - 1, event->id, id_size);
+    rd_kafka_header_add(headers, "message-id", sizeof "message-id" - 1, event->id, id_size);
+    if (event->type)
+        rd_kafka_header_add(headers, "type", sizeof "type" - 1, event->type, -1);
+    for (size_t i = 0; i < event->header_count; i++) {
+        const outboxd_header *own = &event->headers[i];
+        if (g_ascii_strcasecmp(own->name, "id") != 0 && g_ascii_strcasecmp(own->name, "message-id") != 0)
+            rd_kafka_header_add(headers, own->name, -1, own->value, -1);
+    }
+    return headers;
+}
+
+rd_kafka_resp_err_t producer_send(producer *self, const outboxd_event *event, const moment *now, placement *place)
+{
+    placement target = *place;
+    if (!target.topic)
+        target = (placement){find_topic(self, event->topic), RD_KAFKA_PARTITION_UA};
+    if (!target.topic)
+        return RD_KAFKA_RESP_ERR__INVALID_ARG;
+
+    flight *sent = g_new(flight, 1);
+    sent->link = (GList){.data = (void *)event};
+    sent->queued_ms = now->monotonic_ms;
+    atomic_init(&sent->partition, target.partition);
+    rd_kafka_headers_t *headers = headers_of(event);
+    rd_kafka_resp_err_t error = rd_kafka_producev(
+        self->client, RD_KAFKA_V_RKT(target.topic->handle), RD_KAFKA_V_PARTITION(target.partition),
+        RD_KAFKA_V_KEY(event->key.data, event->key.size),
+        RD_KAFKA_V_VALUE((void *)event->payload.data, event->payload.size), RD_KAFKA_V_HEADERS(headers),
+        RD_KAFKA_V_TIMESTAMP(now->unix_ms), RD_KAFKA_V_OPAQUE(sent), RD_KAFKA_V_END);
+    if (error) {
+        rd_kafka_headers_destroy(headers);
+        g_free(sent);
+        return error;
+    }
+    g_queue_push_tail_link(&self->flights, &sent->link);
+    *place = (placement){target.topic, atomic_load_explicit(&sent->partition, memory_order_relaxed)};
+    return RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+const outboxd_event *producer_release(producer *self, const rd_kafka_message_t *report)
+{
+    flight *sent = report->_private;
+    const outboxd_event *event = sent->link.data;
+    g_queue_unlink(&self->flights, &sent->link);
+    g_free(sent);
+    return event;
+}
+
+int64_t producer_oldest_ms(const producer *self)
+{
+    const flight *oldest = (const flight *)self->flights.head;
+    return oldest->queued_ms;
+}

@@ -1,0 +1,94 @@
+#include "suspicion.h"
+
+#include <string.h>
+
+enum {
+    REFUSAL_LASTS_MS = 3 * 1000,
+    OVERSIZE_LASTS_MS = 10 * 60 * 1000,
+    RECORD_FRAMING_BYTES = 32,
+    BATCH_DIVISOR = 4,
+};
+
+typedef struct lesson {
+    int64_t all_until_ms;   /* Until then, every event is suspect. */
+    int64_t large_until_ms; /* Until then, those of `large_bytes` or more are. */
+    size_t large_bytes;
+} lesson;
+
+void suspicion_init(suspicion *self)
+{
+    *self = (suspicion){.topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
+}
+
+void suspicion_fini(suspicion *self)
+{
+    g_hash_table_unref(self->topics);
+}
+
+static lesson *lesson_of(suspicion *self, const char *topic)
+{
+    lesson *known = g_hash_table_lookup(self->topics, topic);
+    if (!known) {
+        known = g_new0(lesson, 1);
+        g_hash_table_insert(self->topics, g_strdup(topic), known);
+    }
+    return known;
+}
+
+size_t suspicion_size(const outboxd_event *event)
+{
+    size_t size = RECORD_FRAMING_BYTES + event->key.size + event->payload.size + 2 * strlen(event->id);
+    if (event->type)
+        size += strlen(event->type);
+    for (size_t i = 0; i < event->header_count; i++)
+        size += strlen(event->headers[i].name) + strlen(event->headers[i].value);
+    return size;
+}
+
+bool suspicion_note_oversize(suspicion *self, const char *topic, size_t total_bytes, size_t largest_bytes,
+                             int64_t now_ms)
+{
+    if (largest_bytes >= total_bytes / 2) {
+        lesson *known = lesson_of(self, topic);
+        size_t large_bytes = largest_bytes - largest_bytes / 4;
+        known->large_bytes = now_ms < known->large_until_ms ? MIN(known->large_bytes, large_bytes) : large_bytes;
+        known->large_until_ms = now_ms + OVERSIZE_LASTS_MS;
+        return false;
+    }
+    /* No event stands out, so each may be fine. Batches that were built before the last cut teach nothing new. */
+    size_t smaller = total_bytes / BATCH_DIVISOR;
+    if (self->batch_bytes > 0 && smaller >= self->batch_bytes)
+        return false;
+    self->batch_bytes = smaller;
+    self->batch_bytes_until_ms = now_ms + OVERSIZE_LASTS_MS;
+    return true;
+}
+
+void suspicion_note_refusal(suspicion *self, const char *topic, int64_t now_ms)
+{
+    lesson_of(self, topic)->all_until_ms = now_ms + REFUSAL_LASTS_MS;
+}
+
+bool suspicion_falls_on(const suspicion *self, const outboxd_event *event, int64_t now_ms)
+{
+    if (g_hash_table_size(self->topics) == 0)
+        return false;
+    const lesson *known = g_hash_table_lookup(self->topics, event->topic);
+    return known && (now_ms < known->all_until_ms ||
+                     (now_ms < known->large_until_ms && suspicion_size(event) >= known->large_bytes));
+}
+
+static gboolean is_stale(void *topic G_GNUC_UNUSED, void *value, void *now_ms)
+{
+    const lesson *known = value;
+    return *(const int64_t *)now_ms >= MAX(known->all_until_ms, known->large_until_ms);
+}
+
+bool suspicion_expire(suspicion *self, int64_t now_ms)
+{
+    g_hash_table_foreach_remove(self->topics, is_stale, &now_ms);
+    if (self->batch_bytes == 0 || now_ms < self->batch_bytes_until_ms)
+        return false;
+    self->batch_bytes = 0;
+    return true;
+}

@@ -1,0 +1,35 @@
+/* What a refused batch teaches about its topic. The broker refuses a batch whole and does not say for which record,
+ * so the events that may be to blame are sent singly for a while, and the rest go on in batches. */
+#ifndef KAFKA_SUSPICION_H
+#define KAFKA_SUSPICION_H
+
+#include <glib.h>
+#include <outboxd/plugin.h>
+
+typedef struct suspicion {
+    GHashTable *topics;
+    size_t batch_bytes; /* Smaller batches that a topic's size limit forces on us, or 0. */
+    int64_t batch_bytes_until_ms;
+} suspicion;
+
+void suspicion_init(suspicion *self);
+void suspicion_fini(suspicion *self);
+
+/* About how many bytes an event takes in a batch. */
+size_t suspicion_size(const outboxd_event *event);
+
+/* A batch of `total_bytes`, whose largest event has `largest_bytes`, was over the topic's limit. Returns whether
+ * that lowered `batch_bytes`. */
+bool suspicion_note_oversize(suspicion *self, const char *topic, size_t total_bytes, size_t largest_bytes,
+                             int64_t now_ms);
+
+/* A batch was refused for another reason. */
+void suspicion_note_refusal(suspicion *self, const char *topic, int64_t now_ms);
+
+/* Whether to send this event singly. */
+bool suspicion_falls_on(const suspicion *self, const outboxd_event *event, int64_t now_ms);
+
+/* Forgets old lessons, since a topic's limit may be raised. Returns whether that reset `batch_bytes`. */
+bool suspicion_expire(suspicion *self, int64_t now_ms);
+
+#endif
