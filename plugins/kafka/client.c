@@ -1,5 +1,6 @@
 #include "client.h"
 
+#include <errno.h>
 #include <glib.h>
 #include <poll.h>
 #include <string.h>
@@ -222,6 +223,14 @@ bool client_probe(const outboxd_host *host, rd_kafka_t *client, rd_kafka_queue_t
             client_explain(host, rd_kafka_event_error_string(event), cause);
     host->fail(host, "brokers", "cannot connect to Kafka: %s; check `brokers` and the kafka.* settings", cause);
     return false;
+}
+
+int client_event_fd(const outboxd_host *host)
+{
+    int event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (event_fd < 0)
+        host->fail(host, NULL, "cannot create an eventfd: %s", g_strerror(errno));
+    return event_fd;
 }
 
 static void on_queue_filled(rd_kafka_t *client G_GNUC_UNUSED, void *event_fd)

@@ -2,12 +2,15 @@
 #ifndef KAFKA_CLIENT_H
 #define KAFKA_CLIENT_H
 
+#include <glib.h>
 #include <librdkafka/rdkafka.h>
 #include <outboxd/plugin.h>
 
 enum {
     TEXT_BYTES = 768
 };
+
+#define TOPIC_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-"
 
 /* A librdkafka property. A list of them ends with a NULL name. */
 typedef struct property {
@@ -39,10 +42,13 @@ void client_explain(const outboxd_host *host, const char *message, char explanat
  * Returns false after `fail`. */
 bool client_probe(const outboxd_host *host, rd_kafka_t *client, rd_kafka_queue_t *errors);
 
+/* Returns a new eventfd, or -1 after `fail`. */
+int client_event_fd(const outboxd_host *host);
+
 /* Makes `*event_fd` readable whenever `queue` stops being empty; NULL ends that. */
 void client_signal(rd_kafka_queue_t *queue, const int *event_fd);
 
-/* Sleeps until `event_fd` or `wake_fd` (may be -1) is readable, and resets `event_fd`. */
+/* Sleeps until `event_fd` or `wake_fd` (either may be -1) is readable, and resets `event_fd`. */
 void client_wait(int event_fd, int wake_fd, int64_t timeout_ms);
 
 int64_t client_now_ms(void);

@@ -2,7 +2,9 @@ if WITH_KAFKA
 plugin_LTLIBRARIES += plugins/kafka/kafka.la
 plugins_kafka_kafka_la_SOURCES = \
 	plugins/kafka/client.c plugins/kafka/client.h \
+	plugins/kafka/incoming.c plugins/kafka/incoming.h \
 	plugins/kafka/producer.c plugins/kafka/producer.h \
+	plugins/kafka/receiver.c plugins/kafka/receiver.h \
 	plugins/kafka/sender.c \
 	plugins/kafka/suspicion.c plugins/kafka/suspicion.h \
 	plugins/kafka/verdict.c plugins/kafka/verdict.h

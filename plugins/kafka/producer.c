@@ -94,7 +94,7 @@ static int32_t choose_partition(const rd_kafka_topic_t *topic, const void *key, 
 
 static bool is_topic_name(const char *name)
 {
-    size_t length = strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-");
+    size_t length = strspn(name, TOPIC_CHARACTERS);
     return length > 0 && length <= TOPIC_NAME_MAX && !name[length] && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
 }
 

@@ -9,10 +9,10 @@
  * one to a request. When an event is overdue, the producer is freed and all that it held is unavailable.
  */
 #include "producer.h"
+#include "receiver.h"
 #include "suspicion.h"
 #include "verdict.h"
 
-#include <errno.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -273,11 +273,9 @@ static bool ensure_batching(sender *self)
 
 static void *sender_open(const outboxd_host *host)
 {
-    int event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (event_fd < 0) {
-        host->fail(host, NULL, "cannot create an eventfd: %s", g_strerror(errno));
+    int event_fd = client_event_fd(host);
+    if (event_fd < 0)
         return NULL;
-    }
     sender *self = g_new0(sender, 1);
     self->host = host;
     self->event_fd = event_fd;
@@ -319,5 +317,5 @@ const struct outboxd_plugin outboxd_plugin = {
     .check = sender_check, .open = sender_open,
     .send = sender_send,   .poll = sender_poll,
     .probe = sender_probe, .interrupt = sender_interrupt,
-    .close = sender_close,
+    .close = sender_close, .receiver = &kafka_receiver,
 };

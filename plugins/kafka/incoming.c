@@ -1,0 +1,128 @@
+#include "incoming.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define TOPIC_HEADER "kafka-topic"
+
+enum {
+    TEXT_CHUNK_BYTES = 16 * 1024
+};
+
+void incoming_init(incoming *self, char **id_headers)
+{
+    *self = (incoming){
+        .id_headers = id_headers,
+        .records = g_ptr_array_new_with_free_func((GDestroyNotify)rd_kafka_message_destroy),
+        .messages = g_array_new(FALSE, FALSE, sizeof(outboxd_message)),
+        .headers = g_array_new(FALSE, FALSE, sizeof(outboxd_header)),
+        .texts = g_string_chunk_new(TEXT_CHUNK_BYTES),
+    };
+}
+
+void incoming_fini(incoming *self)
+{
+    g_strfreev(self->id_headers);
+    g_ptr_array_unref(self->records);
+    g_array_unref(self->messages);
+    g_array_unref(self->headers);
+    g_string_chunk_free(self->texts);
+}
+
+void incoming_clear(incoming *self)
+{
+    g_ptr_array_set_size(self->records, 0);
+    g_array_set_size(self->messages, 0);
+    g_array_set_size(self->headers, 0);
+    g_string_chunk_clear(self->texts);
+    self->size_bytes = 0;
+}
+
+static const char *keep(incoming *self, char *text)
+{
+    const char *kept = g_string_chunk_insert(self->texts, text);
+    g_free(text);
+    return kept;
+}
+
+static outboxd_bytes id_of(incoming *self, const rd_kafka_message_t *record, const rd_kafka_headers_t *headers)
+{
+    for (char **name = self->id_headers; headers && *name; name++) {
+        const void *value = NULL;
+        size_t size = 0;
+        if (!rd_kafka_header_get_last(headers, *name, &value, &size) && size > 0)
+            return (outboxd_bytes){value, size};
+    }
+    /* The timestamp tells it from what had this offset before the topic was deleted or truncated. */
+    const char *position =
+        keep(self, g_strdup_printf("kafka:%s:%" PRId32 ":%" PRId64 ":%" PRId64, rd_kafka_topic_name(record->rkt),
+                                   record->partition, record->offset, rd_kafka_message_timestamp(record, NULL)));
+    return (outboxd_bytes){position, strlen(position)};
+}
+
+static void add_headers(incoming *self, const rd_kafka_message_t *record, const rd_kafka_headers_t *headers)
+{
+    const char *name = NULL;
+    const void *value = NULL;
+    size_t size = 0;
+    for (size_t i = 0; headers && !rd_kafka_header_get_all(headers, i, &name, &value, &size); i++) {
+        if (g_ascii_strcasecmp(name, "authorization") == 0 || strcmp(name, TOPIC_HEADER) == 0)
+            continue;
+        /* librdkafka ends a value with a NUL, but there may be others inside it. */
+        outboxd_header header = {name, value ? value : ""};
+        if (strlen(header.value) != size)
+            header.value = keep(self, g_utf8_make_valid(value, (gssize)size));
+        g_array_append_val(self->headers, header);
+        self->size_bytes += size;
+    }
+    const outboxd_header topic = {TOPIC_HEADER, rd_kafka_topic_name(record->rkt)};
+    g_array_append_val(self->headers, topic);
+}
+
+void incoming_add(incoming *self, rd_kafka_message_t *record)
+{
+    rd_kafka_headers_t *headers = NULL;
+    rd_kafka_resp_err_t error = rd_kafka_message_headers(record, &headers);
+    if (error)
+        headers = NULL;
+    guint headers_before = self->headers->len;
+    add_headers(self, record, headers);
+    const outboxd_message message = {
+        .id = id_of(self, record, headers),
+        .key = {record->key, record->key_len},
+        .payload = {record->payload, record->len},
+        .header_count = self->headers->len - headers_before,
+        .defect = error && error != RD_KAFKA_RESP_ERR__NOENT ? "the record's headers cannot be read" : NULL,
+    };
+    g_array_append_val(self->messages, message);
+    g_ptr_array_add(self->records, record);
+    self->size_bytes += record->key_len + record->len;
+}
+
+const outboxd_message *incoming_messages(incoming *self)
+{
+    outboxd_message *messages = (outboxd_message *)self->messages->data;
+    const outboxd_header *headers = (const outboxd_header *)self->headers->data;
+    for (guint i = 0; i < self->messages->len; i++) {
+        messages[i].headers = headers;
+        headers += messages[i].header_count;
+    }
+    return messages;
+}
+
+rd_kafka_topic_partition_list_t *incoming_next_offsets(const incoming *self)
+{
+    rd_kafka_topic_partition_list_t *offsets = rd_kafka_topic_partition_list_new(1);
+    for (guint i = 0; i < self->records->len; i++) {
+        const rd_kafka_message_t *record = self->records->pdata[i];
+        const rd_kafka_message_t *next = i + 1 < self->records->len ? self->records->pdata[i + 1] : NULL;
+        if (next && next->rkt == record->rkt && next->partition == record->partition)
+            continue;
+        const char *topic = rd_kafka_topic_name(record->rkt);
+        rd_kafka_topic_partition_t *entry = rd_kafka_topic_partition_list_find(offsets, topic, record->partition);
+        if (!entry)
+            entry = rd_kafka_topic_partition_list_add(offsets, topic, record->partition);
+        entry->offset = record->offset + 1;
+    }
+    return offsets;
+}

@@ -1,0 +1,329 @@
+/* Consumes topics as a member of a group: gathers what has arrived, has the host commit it, and only then lets
+ * librdkafka commit its offsets. A batch that cannot be stored is kept and offered again. */
+#include "receiver.h"
+
+#include "client.h"
+#include "incoming.h"
+
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    BATCH_MAX_RECORDS = 10000,
+    BATCH_MAX_BYTES = 4 << 20,
+    LAG_INTERVAL_MS = 1000,
+    LEAVE_GROUP_MS = 1000,
+    LEAVE_STEP_MS = 10,
+};
+
+/* librdkafka fetches no more while it holds this much. */
+#define PREFETCH_RECORDS 4000
+#define PREFETCH_KB 1024
+
+#define HAS_FETCH_QUEUE_BACKOFF (RD_KAFKA_VERSION >= 0x02020000)
+
+typedef struct receiver {
+    const outboxd_host *host;
+    rd_kafka_t *client;
+    rd_kafka_queue_t *records;
+    rd_kafka_queue_t *errors;
+    incoming batch;
+    bool subscribed;
+    int event_fd;
+    int64_t next_lag_ms;
+    char last_error[TEXT_BYTES]; /* Of a connection; empty after a record. */
+    char problem[TEXT_BYTES];    /* If not empty, why this client must be replaced. */
+} receiver;
+
+/* ---- Configuration ---- */
+
+static const outboxd_option options[] = {
+    CLIENT_OPTIONS,
+    {.name = "topics", .flags = OUTBOXD_REQUIRED, .help = "topics to consume, separated by commas; * and ? are globs"},
+    {.name = "group", .flags = OUTBOXD_REQUIRED, .help = "the consumer group"},
+    {.name = "id_header", .default_value = "id, message-id", .help = "headers that may hold a message's id"},
+    {0},
+};
+
+static char **list_option(const outboxd_host *host, const char *name)
+{
+    g_auto(GStrv) words = g_strsplit_set(host->option(host, name), ", \t", -1);
+    g_autoptr(GStrvBuilder) list = g_strv_builder_new();
+    for (char **word = words; *word; word++)
+        if (**word)
+            g_strv_builder_add(list, *word);
+    return g_strv_builder_end(list);
+}
+
+/* librdkafka takes a name that starts with ^ for a regular expression. */
+static char *subscription_of(const char *glob)
+{
+    if (!strpbrk(glob, "*?"))
+        return g_strdup(glob);
+    GString *pattern = g_string_new(glob);
+    g_string_replace(pattern, ".", "\\.", 0);
+    g_string_replace(pattern, "*", ".*", 0);
+    g_string_replace(pattern, "?", ".", 0);
+    return g_string_free(g_string_append_c(g_string_prepend_c(pattern, '^'), '$'), FALSE);
+}
+
+#define AFTER_COMMIT "offsets are committed only once their messages are in the inbox"
+
+static rd_kafka_conf_t *configure(const outboxd_host *host)
+{
+    const property properties[] = {
+        {"group.id", host->option(host, "group"), "the `group` key sets it"},
+        {"enable.auto.offset.store", "false", AFTER_COMMIT},
+        {"enable.auto.commit", "true", AFTER_COMMIT},
+        {"enable.partition.eof", "false", "the inbox has no use for it"},
+        {"auto.commit.interval.ms", "1000", NULL},
+        {"auto.offset.reset", "earliest", NULL},
+        {"isolation.level", "read_committed", NULL},
+        {"session.timeout.ms", "10000", NULL},
+        {"heartbeat.interval.ms", "1000", NULL},
+        {"topic.metadata.refresh.interval.ms", "10000", NULL}, /* How soon a new topic is noticed. */
+        {"queued.min.messages", G_STRINGIFY(PREFETCH_RECORDS), NULL},
+        {"queued.max.messages.kbytes", G_STRINGIFY(PREFETCH_KB), NULL},
+#if HAS_FETCH_QUEUE_BACKOFF
+        {"fetch.queue.backoff.ms", "5", NULL},
+#endif
+        {0},
+    };
+    return client_configure(host, properties);
+}
+
+static bool receiver_check(const outboxd_host *host)
+{
+    g_auto(GStrv) topics = list_option(host, "topics");
+    bool valid = *topics != NULL;
+    for (char **topic = topics; *topic; topic++)
+        valid &= strspn(*topic, TOPIC_CHARACTERS "*?") == strlen(*topic);
+    if (!valid) {
+        host->fail(host, "topics",
+                   "topics must list names of letters, digits, dots, hyphens and underscores, or globs");
+        return false;
+    }
+    if (!*host->option(host, "group")) {
+        host->fail(host, "group", "group must name a consumer group");
+        return false;
+    }
+    rd_kafka_conf_t *conf = configure(host);
+    if (!conf)
+        return false;
+    rd_kafka_conf_destroy(conf);
+    return true;
+}
+
+/* ---- Receiving ---- */
+
+/* Not done by `open`, so that a probe leaves the group alone. */
+static void subscribe(receiver *self)
+{
+    g_auto(GStrv) topics = list_option(self->host, "topics");
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
+    for (char **topic = topics; *topic; topic++) {
+        g_autofree char *subscription = subscription_of(*topic);
+        rd_kafka_topic_partition_list_add(list, subscription, RD_KAFKA_PARTITION_UA);
+    }
+    rd_kafka_resp_err_t error = rd_kafka_subscribe(self->client, list);
+    rd_kafka_topic_partition_list_destroy(list);
+    if (error)
+        g_snprintf(self->problem, TEXT_BYTES, "cannot subscribe: %s", rd_kafka_err2str(error));
+    self->subscribed = true;
+}
+
+static void take_connection_errors(receiver *self)
+{
+    for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(self->errors, 0)); rd_kafka_event_destroy(event)) {
+        if (rd_kafka_event_type(event) != RD_KAFKA_EVENT_ERROR)
+            continue;
+        if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+            client_explain(self->host, rd_kafka_event_error_string(event), self->last_error);
+        else if (*self->last_error)
+            g_snprintf(self->problem, TEXT_BYTES, "no broker is reachable: %s", self->last_error);
+    }
+}
+
+static void on_consumer_error(receiver *self, const rd_kafka_message_t *report)
+{
+    char text[TEXT_BYTES];
+    client_explain(self->host, rd_kafka_message_errstr(report), text);
+    switch (report->err) {
+    case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
+    case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
+    case RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION:
+    case RD_KAFKA_RESP_ERR__MAX_POLL_EXCEEDED:
+        self->host->log(self->host, OUTBOXD_LOG_WARNING, "Kafka: %s", text);
+        break;
+    default:
+        /* librdkafka goes on past records that it cannot decode. A new client starts before them. */
+        g_strlcpy(self->problem, text, TEXT_BYTES);
+    }
+}
+
+static void gather(receiver *self)
+{
+    take_connection_errors(self);
+    incoming *batch = &self->batch;
+    while (!*self->problem && batch->records->len < BATCH_MAX_RECORDS && batch->size_bytes < BATCH_MAX_BYTES) {
+        rd_kafka_message_t *record = rd_kafka_consumer_poll(self->client, 0);
+        if (!record)
+            return;
+        if (record->err) {
+            on_consumer_error(self, record);
+            rd_kafka_message_destroy(record);
+        } else {
+            incoming_add(batch, record);
+            self->last_error[0] = '\0';
+        }
+    }
+}
+
+/* Before 2.2, a broker's thread that finds the queue full sleeps for up to a second, unless it is given a request.
+ * Any will do, and we do not wait for the answer. */
+static void resume_fetching(receiver *self, const rd_kafka_topic_partition_list_t *partitions)
+{
+    const incoming *batch = &self->batch;
+    if (HAS_FETCH_QUEUE_BACKOFF ||
+        (batch->records->len < PREFETCH_RECORDS / 2 && batch->size_bytes < PREFETCH_KB * (size_t)1024 / 2))
+        return;
+    rd_kafka_topic_partition_list_t *ends = rd_kafka_topic_partition_list_copy(partitions);
+    for (int i = 0; i < ends->cnt; i++)
+        ends->elems[i].offset = RD_KAFKA_OFFSET_END;
+    rd_kafka_offsets_for_times(self->client, ends, 0);
+    rd_kafka_topic_partition_list_destroy(ends);
+}
+
+static bool store(receiver *self)
+{
+    rd_kafka_topic_partition_list_t *offsets = incoming_next_offsets(&self->batch);
+    resume_fetching(self, offsets);
+    bool stored = self->host->store(self->host, incoming_messages(&self->batch), self->batch.records->len);
+    if (stored) {
+        /* This fails for a partition that has moved; its new owner reads those records again. */
+        rd_kafka_offsets_store(self->client, offsets);
+        incoming_clear(&self->batch);
+    }
+    rd_kafka_topic_partition_list_destroy(offsets);
+    return stored;
+}
+
+/* From what the last fetches said, with no request. */
+static int64_t lag_of(receiver *self)
+{
+    rd_kafka_topic_partition_list_t *assigned = NULL;
+    if (rd_kafka_assignment(self->client, &assigned))
+        return -1;
+    rd_kafka_position(self->client, assigned);
+    int64_t lag = assigned->cnt > 0 ? (int64_t)self->batch.records->len : -1;
+    for (int i = 0; i < assigned->cnt; i++) {
+        const rd_kafka_topic_partition_t *each = &assigned->elems[i];
+        int64_t low = 0;
+        int64_t high = 0;
+        if (each->offset >= 0 &&
+            !rd_kafka_get_watermark_offsets(self->client, each->topic, each->partition, &low, &high))
+            lag += MAX(high - each->offset, 0);
+    }
+    rd_kafka_topic_partition_list_destroy(assigned);
+    return lag;
+}
+
+static bool receiver_receive(void *state, int timeout_ms)
+{
+    receiver *self = state;
+    const outboxd_host *host = self->host;
+    timeout_ms = MIN(timeout_ms, LAG_INTERVAL_MS);
+    if (!self->subscribed)
+        subscribe(self);
+    gather(self);
+    if (self->batch.records->len == 0 && !*self->problem) {
+        client_wait(self->event_fd, host->wake_fd, timeout_ms);
+        gather(self);
+    }
+    if (self->batch.records->len > 0 && !store(self))
+        client_wait(-1, host->wake_fd, timeout_ms);
+
+    if (client_now_ms() >= self->next_lag_ms) {
+        self->next_lag_ms = client_now_ms() + LAG_INTERVAL_MS;
+        host->report(host, 0, lag_of(self));
+    }
+    if (*self->problem)
+        host->fail(host, NULL, "Kafka: %s", self->problem);
+    return !*self->problem;
+}
+
+/* ---- Life ---- */
+
+static void *receiver_open(const outboxd_host *host)
+{
+    rd_kafka_conf_t *conf = configure(host);
+    if (!conf)
+        return NULL;
+    rd_kafka_conf_set_events(conf, RD_KAFKA_EVENT_ERROR);
+    client_warn_of_login(host);
+    char problem[TEXT_BYTES];
+    rd_kafka_t *client = client_new(host, RD_KAFKA_CONSUMER, conf, problem);
+    if (!client) {
+        host->fail(host, NULL, "cannot start a Kafka consumer: %s", problem);
+        return NULL;
+    }
+    int event_fd = client_event_fd(host);
+    if (event_fd < 0) {
+        rd_kafka_destroy_flags(client, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+        return NULL;
+    }
+
+    receiver *self = g_new0(receiver, 1);
+    self->host = host;
+    self->client = client;
+    self->event_fd = event_fd;
+    self->records = rd_kafka_queue_get_consumer(client);
+    self->errors = rd_kafka_queue_get_main(client);
+    client_signal(self->records, &self->event_fd);
+    client_signal(self->errors, &self->event_fd);
+    incoming_init(&self->batch, list_option(host, "id_header"));
+    return self;
+}
+
+static bool receiver_probe(void *state)
+{
+    receiver *self = state;
+    return client_probe(self->host, self->client, self->errors);
+}
+
+/* Commits and leaves, so that another member takes over at once. With the coordinator away that would take a
+ * session timeout, and all that we lose by not waiting is that some records are read twice. */
+static void leave_group(receiver *self)
+{
+    rd_kafka_error_t *error = rd_kafka_consumer_close_queue(self->client, self->records);
+    if (error) {
+        rd_kafka_error_destroy(error);
+        return;
+    }
+    int64_t end_ms = client_now_ms() + LEAVE_GROUP_MS;
+    while (!rd_kafka_consumer_closed(self->client) && client_now_ms() < end_ms)
+        rd_kafka_event_destroy(rd_kafka_queue_poll(self->records, LEAVE_STEP_MS));
+}
+
+static void receiver_close(void *state)
+{
+    receiver *self = state;
+    incoming_fini(&self->batch);
+    client_signal(self->records, NULL);
+    client_signal(self->errors, NULL);
+    leave_group(self);
+    rd_kafka_queue_destroy(self->records);
+    rd_kafka_queue_destroy(self->errors);
+    rd_kafka_destroy_flags(self->client, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    close(self->event_fd);
+    g_free(self);
+}
+
+const outboxd_receiver kafka_receiver = {
+    .options = options,
+    .check = receiver_check,
+    .open = receiver_open,
+    .receive = receiver_receive,
+    .probe = receiver_probe,
+    .close = receiver_close,
+};
