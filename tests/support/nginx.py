@@ -1,0 +1,37 @@
+"""nginx, as a real destination."""
+
+from .process import HOST, Process, Server, free_port, is_listening, unprivileged_user
+
+
+class Nginx(Server):
+    """One server block with these directives. Debian's echo module is loaded, for answers that take time."""
+
+    process: Process
+
+    def __init__(self, directives: str = "return 200;", listen: str = "", log: bool = True) -> None:
+        super().__init__(unprivileged_user())
+        self.port = free_port()
+        self.url = f"{'https' if 'ssl' in listen else 'http'}://{HOST}:{self.port}"
+        self.directives = directives
+        self._listen = listen
+        self._log = log
+
+    def start(self) -> None:
+        temporary = "".join(f"{name}_temp_path .;" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        configuration = self.write_file("nginx.conf", f"""
+            load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;
+            daemon off; master_process off; pid nginx.pid; error_log stderr;
+            events {{ worker_connections 1000; }}
+            http {{
+                {temporary}
+                log_format brief '$http_idempotency_key $status $server_protocol $connection $uri';
+                access_log {"access.log brief" if self._log else "off"};
+                server {{ listen {HOST}:{self.port} {self._listen}; {self.directives} }}
+            }}""")
+        self.process = self.spawn(["/usr/sbin/nginx", "-e", "stderr", "-p", self.directory, "-c", configuration])
+        self.process.wait_until(lambda: is_listening(self.port), "nginx is up")
+
+    def served(self) -> list[dict[str, str]]:
+        """The access log. A line is written just after its answer."""
+        lines = (self.directory / "access.log").read_text().split("\n")[:-1]
+        return [dict(zip(("id", "status", "protocol", "connection", "path"), line.split(" ", 4))) for line in lines]
