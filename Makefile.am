@@ -11,6 +11,7 @@ pkginclude_HEADERS = include/outboxd/plugin.h
 # Each directory's fragment adds to these.
 bin_PROGRAMS =
 check_PROGRAMS =
+TESTS =
 noinst_LIBRARIES =
 plugin_LTLIBRARIES =
 BUILT_SOURCES =

@@ -1,0 +1,6 @@
+
+check_PROGRAMS += tests/unit/test_verifier
+TESTS += tests/unit/test_verifier
+tests_unit_test_verifier_SOURCES = tests/unit/test_verifier.c tests/unit/verifier_settings.h \
+	$(HTTP_VERIFIER_FILES) plugins/http/signature.c
+tests_unit_test_verifier_LDADD = $(GLIB_LIBS)

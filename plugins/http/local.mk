@@ -16,3 +16,5 @@ plugins_http_http_la_CPPFLAGS = $(AM_CPPFLAGS) $(HTTP_CFLAGS) $(JANSSON_CFLAGS)
 plugins_http_http_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_http_http_la_LIBADD = $(HTTP_LIBS) $(JANSSON_LIBS) $(GLIB_LIBS)
 endif
+
+include plugins/http/receiver/local.mk

@@ -165,20 +165,20 @@ $$;
 
 -- ---- Workers ----
 
--- Each key's first pending message, for the keys above `after` and up to `up_to` (NULL: no bound), at one index
--- probe a key. It is inlined into its caller, and so evaluated only as far as that reads.
-CREATE FUNCTION outboxd.inbox_key_heads(name text, after text, up_to text) RETURNS SETOF text
+-- Each key's first pending message, for the keys from `first` to `last` (NULL: no bound), at one index probe a key.
+-- It is inlined into its caller, and so evaluated only as far as that reads.
+CREATE FUNCTION outboxd.inbox_key_heads(name text, first text, last text) RETURNS SETOF text
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE head (key, message_id) AS (
         (SELECT m.key, m.message_id FROM outboxd.inbox m
-         WHERE m.inbox = name AND m.processed_at IS NULL AND m.key COLLATE "C" >= coalesce(after, '')
+         WHERE m.inbox = name AND m.processed_at IS NULL AND m.key COLLATE "C" >= coalesce(first, '')
          ORDER BY m.key COLLATE "C", m.seq LIMIT 1)
         UNION ALL
         SELECT next.* FROM head, LATERAL (
             SELECT m.key, m.message_id FROM outboxd.inbox m
             WHERE m.inbox = name AND m.processed_at IS NULL AND m.key COLLATE "C" > head.key
             ORDER BY m.key COLLATE "C", m.seq LIMIT 1) AS next
-        WHERE up_to IS NULL OR next.key COLLATE "C" <= up_to)
+        WHERE last IS NULL OR next.key COLLATE "C" <= last)
     SELECT message_id FROM head
 $$;
 
@@ -198,11 +198,13 @@ BEGIN
     IF name IS NULL OR max_rows IS NULL OR max_rows < 1 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'outboxd.inbox_take needs an inbox, and max_rows of 1 or more';
     END IF;
-    SELECT m.key INTO start_key FROM outboxd.inbox m
-    WHERE m.inbox = name AND m.processed_at IS NULL AND m.quarantined_at IS NULL AND m.seq >= (
-        SELECT min(p.seq) + (random() * (max(p.seq) - min(p.seq)))::bigint FROM outboxd.inbox p
-        WHERE p.inbox = name AND p.processed_at IS NULL AND p.quarantined_at IS NULL)
-    ORDER BY m.seq LIMIT 1;
+    WITH pending AS NOT MATERIALIZED (SELECT m.seq, m.key FROM outboxd.inbox m
+                                      WHERE m.inbox = name AND m.processed_at IS NULL AND m.quarantined_at IS NULL)
+    SELECT p.key INTO start_key FROM pending p
+    WHERE p.seq >= (SELECT low.seq + (random() * (high.seq - low.seq))::bigint
+                    FROM (SELECT seq FROM pending ORDER BY seq LIMIT 1) AS low,
+                         (SELECT seq FROM pending ORDER BY seq DESC LIMIT 1) AS high)
+    ORDER BY p.seq LIMIT 1;
 
     -- The oldest messages go first. If too few of them can go, the rest is searched key by key and not row by row,
     -- so that a million messages behind one key cost one step.

@@ -1,0 +1,19 @@
+/* Reads one field of a body that nobody has vouched for yet, in time linear in its size and without changing it.
+ *
+ * Some providers sign fields rather than the body, so what is read here must be what a worker later reads in SQL:
+ * names are compared unescaped, and of a repeated name the last counts, as in jsonb and outboxd.form().
+ * Both functions append the value to `out`, and return false if the field is absent. */
+#ifndef OUTBOXD_HTTP_FIELDS_H
+#define OUTBOXD_HTTP_FIELDS_H
+
+#include <glib.h>
+#include <outboxd/plugin.h>
+
+/* `path` holds member names and array indexes, and ends with NULL. A string is unescaped, null counts as absent, and
+ * anything else keeps its text, since 1.10 and 1.1 sign differently. It does not validate what it steps over. */
+bool json_field(outboxd_bytes json, const char *const *path, GString *out);
+
+/* For application/x-www-form-urlencoded. */
+bool form_field(outboxd_bytes form, const char *name, GString *out);
+
+#endif

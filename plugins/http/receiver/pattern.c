@@ -1,0 +1,157 @@
+#include "pattern.h"
+
+#include "fields.h"
+
+#include <string.h>
+
+typedef struct piece {
+    pattern_source source;
+    bool optional;
+    char *text;  /* The literal, or the name of the header or field. */
+    char **path; /* `text`, split at its dots. */
+} piece;
+
+struct pattern {
+    GArray *pieces;
+    unsigned sources;
+};
+
+/* A name that ends in a dot takes an argument. */
+static const struct {
+    const char *name;
+    pattern_source source;
+} placeholders[] = {
+    {"body", PATTERN_BODY},  {"body_sha256", PATTERN_BODY_SHA256}, {"header.", PATTERN_HEADER}, {"json.", PATTERN_JSON},
+    {"form.", PATTERN_FORM}, {"timestamp", PATTERN_TIMESTAMP},     {"secret", PATTERN_SECRET},  {"salt", PATTERN_SALT},
+};
+
+static bool parse_placeholder(const char *start, size_t size, piece *out)
+{
+    bool optional = size > 0 && start[size - 1] == '?';
+    g_autofree char *name = g_strndup(start, size - optional);
+    for (size_t i = 0; i < G_N_ELEMENTS(placeholders); i++) {
+        if (!g_str_has_prefix(name, placeholders[i].name))
+            continue;
+        const char *argument = name + strlen(placeholders[i].name);
+        if (g_str_has_suffix(placeholders[i].name, ".") != (*argument != '\0'))
+            continue;
+        *out = (piece){.source = placeholders[i].source,
+                       .optional = optional || placeholders[i].source == PATTERN_BODY,
+                       .text = g_strdup(argument),
+                       .path = g_strsplit(argument, ".", 0)};
+        return true;
+    }
+    return false;
+}
+
+static void piece_clear(void *data)
+{
+    piece *self = data;
+    g_free(self->text);
+    g_strfreev(self->path);
+}
+
+pattern *pattern_parse(const char *text)
+{
+    pattern *self = g_new0(pattern, 1);
+    self->pieces = g_array_new(FALSE, FALSE, sizeof(piece));
+    g_array_set_clear_func(self->pieces, piece_clear);
+    while (*text != '\0') {
+        piece next = {0};
+        if (*text == '{') {
+            size_t size = strcspn(++text, "{}");
+            if (text[size] != '}' || !parse_placeholder(text, size, &next)) {
+                pattern_free(self);
+                return NULL;
+            }
+            text += size + 1;
+        } else {
+            next.text = g_strndup(text, strcspn(text, "{"));
+            text += strlen(next.text);
+        }
+        self->sources |= next.source;
+        g_array_append_val(self->pieces, next);
+    }
+    return self;
+}
+
+void pattern_free(pattern *self)
+{
+    if (self == NULL)
+        return;
+    g_array_unref(self->pieces);
+    g_free(self);
+}
+
+bool pattern_uses(const pattern *self, unsigned sources)
+{
+    return (self->sources & sources) != 0;
+}
+
+bool pattern_uses_header(const pattern *self, const char *name)
+{
+    for (guint i = 0; i < self->pieces->len; i++) {
+        const piece *each = &g_array_index(self->pieces, piece, i);
+        if (each->source == PATTERN_HEADER && g_ascii_strcasecmp(each->text, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool append_text(GString *out, const char *text)
+{
+    if (text != NULL)
+        g_string_append(out, text);
+    return text != NULL;
+}
+
+/* Of a repeated header the last counts, as it does in the stored ones. */
+static const char *find_header(const pattern_values *values, const char *name)
+{
+    for (size_t i = values->header_count; i-- > 0;)
+        if (g_ascii_strcasecmp(values->headers[i].name, name) == 0)
+            return values->headers[i].value;
+    return NULL;
+}
+
+static bool append_piece(const piece *self, const pattern_values *values, GString *out)
+{
+    switch (self->source) {
+    case PATTERN_BODY:
+        g_string_append_len(out, values->body.data, (gssize)values->body.size);
+        return true;
+    case PATTERN_BODY_SHA256: {
+        g_autofree char *hash =
+            g_compute_checksum_for_data(G_CHECKSUM_SHA256, (const guchar *)values->body.data, values->body.size);
+        return append_text(out, hash);
+    }
+    case PATTERN_HEADER:
+        return append_text(out, find_header(values, self->text));
+    case PATTERN_JSON:
+        return json_field(values->body, (const char *const *)self->path, out);
+    case PATTERN_FORM:
+        return form_field(values->body, self->text, out);
+    case PATTERN_TIMESTAMP:
+        return append_text(out, values->timestamp);
+    case PATTERN_SECRET:
+        return append_text(out, values->secret);
+    case PATTERN_SALT:
+        return append_text(out, values->salt);
+    default:
+        return append_text(out, self->text);
+    }
+}
+
+GString *pattern_fill(const pattern *self, const pattern_values *values)
+{
+    g_autoptr(GString) out = g_string_new(NULL);
+    for (guint i = 0; i < self->pieces->len; i++) {
+        const piece *each = &g_array_index(self->pieces, piece, i);
+        size_t before = out->len;
+        if (!append_piece(each, values, out))
+            g_string_truncate(out, before);
+        if (out->len == before && !each->optional)
+            return NULL;
+    }
+    return g_steal_pointer(&out);
+}

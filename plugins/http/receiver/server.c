@@ -1,0 +1,406 @@
+#include "server.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <poll.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+enum {
+    SWEEP_INTERVAL_MS = 200,
+    LAST_ANSWERS_MS = 1000,
+    HEADER_MEMORY_BYTES = 32 * 1024,
+};
+
+struct server {
+    const server_callbacks *callbacks;
+    void *context;
+    int64_t idle_timeout_ms;
+    char *certificate; /* PEM */
+    char *private_key;
+    struct MHD_Daemon *daemon;
+    pthread_t thread;
+    int wake_fd;
+    GQueue connections;
+    unsigned deferred; /* Requests that were suspended and are not finished. */
+
+    pthread_mutex_t lock; /* Guards the rest. */
+    GPtrArray *answered;
+    bool stopping;
+};
+
+typedef struct connection {
+    GList link;
+    int fd;
+    int64_t deadline_ms; /* INT64_MAX while the wait is ours and not the client's. */
+    bool overdue;
+} connection;
+
+typedef struct exchange {
+    server_request request; /* First, so that either pointer gives the other. */
+    struct MHD_Connection *handle;
+    connection *connection;
+    GStringChunk *header_names;
+    server_answer answer;
+    bool deferred;
+} exchange;
+
+static int64_t now_ms(void)
+{
+    return g_get_monotonic_time() / 1000;
+}
+
+/* ---- Connections ---- */
+
+static void on_connection(void *data, struct MHD_Connection *handle, void **slot,
+                          enum MHD_ConnectionNotificationCode event)
+{
+    server *self = data;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        connection *opened = g_new0(connection, 1);
+        opened->link.data = opened;
+        opened->fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        opened->deadline_ms = now_ms() + self->idle_timeout_ms;
+        g_queue_push_tail_link(&self->connections, &opened->link);
+        *slot = opened;
+    } else {
+        connection *closed = *slot;
+        g_queue_unlink(&self->connections, &closed->link);
+        g_free(closed);
+    }
+}
+
+/* libmicrohttpd's own timeout starts again with every byte, which lets a slow client stay for ever. */
+static void drop_overdue(server *self, int64_t now)
+{
+    for (GList *link = self->connections.head; link != NULL; link = link->next) {
+        connection *each = link->data;
+        if (each->deadline_ms <= now) {
+            each->overdue = true;
+            shutdown(each->fd, SHUT_RDWR);
+        }
+    }
+}
+
+/* ---- Requests ---- */
+
+static enum MHD_Result add_header(void *data, G_GNUC_UNUSED enum MHD_ValueKind kind, const char *name,
+                                  const char *value)
+{
+    exchange *current = data;
+    char *lower = g_string_chunk_insert(current->header_names, name);
+    for (char *c = lower; *c != '\0'; c++)
+        *c = g_ascii_tolower(*c);
+    outboxd_header header = {lower, value != NULL ? value : ""};
+    g_array_append_val(current->request.headers, header);
+    return MHD_YES;
+}
+
+static exchange *begin(server *self, struct MHD_Connection *handle, const char *path, const char *method)
+{
+    exchange *current = g_new0(exchange, 1);
+    current->handle = handle;
+    current->connection = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    current->connection->deadline_ms = now_ms() + self->idle_timeout_ms;
+    current->header_names = g_string_chunk_new(256);
+
+    server_request *request = &current->request;
+    request->path = path;
+    request->headers = g_array_sized_new(FALSE, FALSE, sizeof(outboxd_header), 16);
+    request->body = g_string_new(NULL);
+    MHD_get_connection_values(handle, MHD_HEADER_KIND, add_header, current);
+    current->answer = self->callbacks->route(self->context, request);
+    if (current->answer.status != 0)
+        return current;
+
+    const char *length = MHD_lookup_connection_value(handle, MHD_HEADER_KIND, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    if (strcmp(method, MHD_HTTP_METHOD_POST) != 0)
+        current->answer = (server_answer){MHD_HTTP_METHOD_NOT_ALLOWED, "use POST"};
+    else if (length != NULL && g_ascii_strtoull(length, NULL, 10) > request->max_body_bytes)
+        request->too_large = true;
+    return current;
+}
+
+/* libmicrohttpd cannot answer in the middle of a body, so the rest of a chunked one is read and dropped. */
+static void add_to_body(server_request *request, const char *chunk, size_t size)
+{
+    if (size > request->max_body_bytes - request->body->len)
+        request->too_large = true;
+    if (!request->too_large)
+        g_string_append_len(request->body, chunk, (gssize)size);
+}
+
+static enum MHD_Result send_answer(const server *self, exchange *current)
+{
+    server_answer answer = current->answer;
+    current->connection->deadline_ms = now_ms() + self->idle_timeout_ms;
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(strlen(answer.text), (void *)answer.text, MHD_RESPMEM_MUST_COPY);
+    if (response == NULL)
+        return MHD_NO;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "text/plain");
+    if (answer.status == MHD_HTTP_METHOD_NOT_ALLOWED)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, MHD_HTTP_METHOD_POST);
+    enum MHD_Result queued = MHD_queue_response(current->handle, answer.status, response);
+    MHD_destroy_response(response);
+    return queued;
+}
+
+/* Called for the headers, for each chunk of the body, for its end, and once more after a resume. */
+static enum MHD_Result on_request(void *data, struct MHD_Connection *handle, const char *path, const char *method,
+                                  G_GNUC_UNUSED const char *version, const char *chunk, size_t *chunk_size, void **slot)
+{
+    server *self = data;
+    exchange *current = *slot;
+    if (current == NULL) {
+        *slot = current = begin(self, handle, path, method);
+        if (current->answer.status == 0 && !current->request.too_large)
+            return MHD_YES;
+    } else if (*chunk_size > 0) {
+        add_to_body(&current->request, chunk, *chunk_size);
+        *chunk_size = 0;
+        return MHD_YES;
+    }
+
+    if (current->answer.status == 0) {
+        server_answer answer = self->callbacks->handle(self->context, &current->request);
+        if (answer.status == 0) { /* Until it is resumed, current->answer is another thread's to write. */
+            current->deferred = true;
+            current->connection->deadline_ms = INT64_MAX;
+            self->deferred++;
+            MHD_suspend_connection(handle);
+            return MHD_YES;
+        }
+        current->answer = answer;
+    }
+    return send_answer(self, current);
+}
+
+static void on_finished(void *data, G_GNUC_UNUSED struct MHD_Connection *handle, void **slot,
+                        G_GNUC_UNUSED enum MHD_RequestTerminationCode reason)
+{
+    server *self = data;
+    exchange *current = g_steal_pointer(slot);
+    if (current == NULL)
+        return;
+    current->request.too_slow = current->connection->overdue && current->answer.status == 0;
+    self->callbacks->finish(self->context, &current->request);
+    self->deferred -= current->deferred;
+    g_string_chunk_free(current->header_names);
+    g_array_unref(current->request.headers);
+    g_string_free(current->request.body, TRUE);
+    g_free(current);
+}
+
+/* ---- The thread ---- */
+
+void server_resume(server *self, const GPtrArray *requests, server_answer answer)
+{
+    pthread_mutex_lock(&self->lock);
+    for (guint i = 0; i < requests->len; i++) {
+        exchange *waiting = requests->pdata[i];
+        waiting->answer = answer;
+        g_ptr_array_add(self->answered, waiting);
+    }
+    pthread_mutex_unlock(&self->lock);
+    eventfd_write(self->wake_fd, 1);
+}
+
+/* Returns whether the server is stopping. */
+static bool resume_answered(server *self)
+{
+    pthread_mutex_lock(&self->lock);
+    for (guint i = 0; i < self->answered->len; i++)
+        MHD_resume_connection(((exchange *)self->answered->pdata[i])->handle);
+    g_ptr_array_set_size(self->answered, 0);
+    bool stopping = self->stopping;
+    pthread_mutex_unlock(&self->lock);
+    return stopping;
+}
+
+static void wait_for_work(const server *self)
+{
+    struct pollfd fds[] = {
+        {.fd = self->wake_fd, .events = POLLIN},
+        {.fd = MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, .events = POLLIN},
+    };
+    MHD_UNSIGNED_LONG_LONG due_ms;
+    if (MHD_get_timeout(self->daemon, &due_ms) != MHD_YES)
+        due_ms = SWEEP_INTERVAL_MS;
+    eventfd_t ignored;
+    if (poll(fds, G_N_ELEMENTS(fds), (int)MIN(due_ms, SWEEP_INTERVAL_MS)) > 0 && fds[0].revents != 0)
+        eventfd_read(self->wake_fd, &ignored);
+}
+
+static void *serve(void *data)
+{
+    server *self = data;
+    int64_t sweep_at = 0;
+    int64_t leave_at = INT64_MAX;
+    for (;;) {
+        bool stopping = resume_answered(self);
+        MHD_run(self->daemon);
+        self->callbacks->rest(self->context);
+        int64_t now = now_ms();
+        if (stopping)
+            leave_at = MIN(leave_at, now + LAST_ANSWERS_MS);
+        if (stopping && (self->deferred == 0 || now >= leave_at))
+            return NULL;
+        if (now >= sweep_at) {
+            drop_overdue(self, now);
+            sweep_at = now + SWEEP_INTERVAL_MS;
+        }
+        wait_for_work(self);
+    }
+}
+
+/* ---- Starting and stopping ---- */
+
+/* Returns the host without brackets, to g_free(), or NULL if the address is malformed. */
+static char *split_address(const char *address, const char **port)
+{
+    const char *colon = strrchr(address, ':');
+    if (colon == NULL || colon == address || !g_ascii_string_to_unsigned(colon + 1, 10, 1, UINT16_MAX, NULL, NULL))
+        return NULL;
+    *port = colon + 1;
+    size_t size = (size_t)(colon - address);
+    return address[0] == '[' && colon[-1] == ']' ? g_strndup(address + 1, size - 2) : g_strndup(address, size);
+}
+
+static char *read_pem(const char *path, char **problem)
+{
+    g_autoptr(GError) error = NULL;
+    char *content = NULL;
+    if (!g_file_get_contents(path, &content, NULL, &error))
+        *problem = g_strdup(error->message);
+    return content;
+}
+
+char *server_check(const server_settings *settings, const char **option)
+{
+    const char *port;
+    g_autofree char *host = split_address(settings->address, &port);
+    *option = "listen";
+    if (host == NULL)
+        return g_strdup("listen must be HOST:PORT, such as 127.0.0.1:8080, 0.0.0.0:8080 or [::]:8080");
+    *option = "idle_timeout";
+    if (settings->idle_timeout_ms == 0)
+        return g_strdup("idle_timeout must be above 0");
+    *option = settings->tls_key != NULL ? "tls_key" : "tls_certificate";
+    if ((settings->tls_key == NULL) != (settings->tls_certificate == NULL))
+        return g_strdup("TLS needs both tls_certificate and tls_key");
+    return NULL;
+}
+
+static int open_socket(const char *address, char **problem)
+{
+    const char *port = NULL;
+    g_autofree char *host = split_address(address, &port);
+    struct addrinfo *found;
+    int status = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (status != 0) {
+        *problem = g_strdup_printf("cannot listen on %s: %s", address, gai_strerror(status));
+        return -1;
+    }
+    int fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
+        bind(fd, found->ai_addr, found->ai_addrlen) != 0 || listen(fd, SOMAXCONN) != 0) {
+        *problem =
+            g_strdup_printf("cannot listen on %s: %s; free that address or change listen", address, g_strerror(errno));
+        if (fd >= 0)
+            close(fd);
+        fd = -1;
+    }
+    freeaddrinfo(found);
+    return fd;
+}
+
+static bool start_daemon(server *self, const server_settings *settings, bool listening, char **problem)
+{
+    bool tls = settings->tls_key != NULL;
+    if (tls && ((self->certificate = read_pem(settings->tls_certificate, problem)) == NULL ||
+                (self->private_key = read_pem(settings->tls_key, problem)) == NULL))
+        return false;
+    int fd = listening ? open_socket(settings->address, problem) : MHD_INVALID_SOCKET;
+    if (listening && fd < 0)
+        return false;
+
+    struct MHD_OptionItem options[] = {
+        {MHD_OPTION_CONNECTION_LIMIT, settings->max_connections, NULL},
+        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_MEMORY_BYTES, NULL},
+        {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)on_connection, self},
+        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_finished, self},
+        {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, self->certificate},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, self->private_key},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    unsigned flags =
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (tls ? MHD_USE_TLS : 0) | (listening ? 0 : MHD_USE_NO_LISTEN_SOCKET);
+    /* libmicrohttpd owns the socket from here, even if it refuses the certificate. */
+    self->daemon = MHD_start_daemon(flags, 0, NULL, NULL, on_request, self, MHD_OPTION_ARRAY, options,
+                                    listening ? MHD_OPTION_LISTEN_SOCKET : MHD_OPTION_END, fd, MHD_OPTION_END);
+    if (self->daemon == NULL)
+        *problem = g_strdup_printf("cannot serve on %s%s", settings->address,
+                                   tls ? "; tls_certificate and tls_key must be matching, unencrypted PEM files" : "");
+    return self->daemon != NULL;
+}
+
+static server *server_new(void)
+{
+    server *self = g_new0(server, 1);
+    self->answered = g_ptr_array_new();
+    self->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    pthread_mutex_init(&self->lock, NULL);
+    return self;
+}
+
+static void server_free(server *self)
+{
+    if (self->daemon != NULL)
+        MHD_stop_daemon(self->daemon);
+    if (self->wake_fd >= 0)
+        close(self->wake_fd);
+    g_ptr_array_unref(self->answered);
+    pthread_mutex_destroy(&self->lock);
+    g_free(self->certificate);
+    g_free(self->private_key);
+    g_free(self);
+}
+
+char *server_probe(const server_settings *settings)
+{
+    server *self = server_new();
+    char *problem = NULL;
+    start_daemon(self, settings, false, &problem);
+    server_free(self);
+    return problem;
+}
+
+server *server_start(const server_settings *settings, const server_callbacks *callbacks, void *context, char **problem)
+{
+    server *self = server_new();
+    self->callbacks = callbacks;
+    self->context = context;
+    self->idle_timeout_ms = settings->idle_timeout_ms;
+    if (start_daemon(self, settings, true, problem)) {
+        if (self->wake_fd >= 0 && pthread_create(&self->thread, NULL, serve, self) == 0)
+            return self;
+        *problem = g_strdup("cannot start the HTTP server's thread; raise the limits on open files and threads");
+    }
+    server_free(self);
+    return NULL;
+}
+
+void server_stop(server *self)
+{
+    pthread_mutex_lock(&self->lock);
+    self->stopping = true;
+    pthread_mutex_unlock(&self->lock);
+    eventfd_write(self->wake_fd, 1);
+    pthread_join(self->thread, NULL);
+    server_free(self);
+}
