@@ -25,7 +25,6 @@ static const char *canonical_name(const char *name)
     static const char *const aliases[][2] = {
         {"metadata.broker.list", "bootstrap.servers"},
         {"request.required.acks", "acks"},
-        {"max.in.flight.requests.per.connection", "max.in.flight"},
         {"delivery.timeout.ms", "message.timeout.ms"},
         {"message.send.max.retries", "retries"},
         {"sasl.mechanisms", "sasl.mechanism"},
@@ -115,10 +114,11 @@ static void on_log(const rd_kafka_t *client, int level, const char *facility, co
 {
     const outboxd_host *host = rd_kafka_opaque(client);
     bool reported_elsewhere = !strcmp(facility, "FAIL") || !strcmp(facility, "FATAL") || !strcmp(facility, "TERMINATE");
+    bool about_our_choice = !strcmp(facility, "CONFWARN") && strstr(message, "enable.gapless.guarantee");
     outboxd_log_level ours = OUTBOXD_LOG_DEBUG;
     if (level == LOG_DEBUG)
         ours = OUTBOXD_LOG_INFO; /* Only kafka.debug makes these, so the user wants them. */
-    else if (level <= LOG_WARNING && !reported_elsewhere)
+    else if (level <= LOG_WARNING && !reported_elsewhere && !about_our_choice)
         ours = OUTBOXD_LOG_WARNING;
     g_autoptr(GString) text = without_secrets(host, message);
     host->log(host, ours, "librdkafka: %s", text->str);

@@ -40,13 +40,14 @@ static rd_kafka_conf_t *configure(const outboxd_host *host)
         {"acks", "all", "an event is deleted once it is acknowledged, so every in-sync replica must have it"},
         {"enable.idempotence", "true", FOR_ORDER},
         {"enable.gapless.guarantee", "true", FOR_ORDER},
-        {"max.in.flight", "1", FOR_ORDER},
         {"retries", "2147483647", FOR_ORDER},
         {"queuing.strategy", NULL, FOR_ORDER},
         {"message.timeout.ms", "0", FOR_ORDER " (the `timeout` key sets the deadline)"},
         {"partitioner", "murmur2_random", "keys are partitioned as Java clients do"},
         {"transactional.id", NULL, "events are not sent in Kafka transactions"},
         {"delivery.report.only.error", "false", "an event is settled by its delivery report"},
+        /* With one request on the wire, order through retries does not rest on the broker's sequence check alone. */
+        {"max.in.flight", "1", NULL},
         {"linger.ms", "0", NULL}, /* Batches form while the request before is under way. */
         {"sticky.partitioning.linger.ms", "10", NULL},
         {"queue.buffering.max.messages", "10000000", NULL}, /* The host bounds what is in flight. */
@@ -177,7 +178,7 @@ producer *producer_new(const outboxd_host *host, producer_kind kind, size_t batc
         override(conf, "enable.gapless.guarantee", "false");
         override(conf, "batch.num.messages", "1");
         override(conf, "max.in.flight", "1000");
-    } else if (batch_bytes > 0) {
+    } else if (kind == PRODUCER_SMALL_BATCHES) {
         g_autofree char *size = g_strdup_printf("%zu", batch_bytes);
         override(conf, "batch.size", size);
     }
@@ -236,19 +237,20 @@ static rd_kafka_headers_t *headers_of(const outboxd_event *event)
 
 rd_kafka_resp_err_t producer_send(producer *self, const outboxd_event *event, const moment *now, placement *place)
 {
-    placement target = *place;
-    if (!target.topic)
-        target = (placement){find_topic(self, event->topic), RD_KAFKA_PARTITION_UA};
-    if (!target.topic)
+    if (!place->topic) {
+        place->topic = find_topic(self, event->topic);
+        place->partition = RD_KAFKA_PARTITION_UA;
+    }
+    if (!place->topic)
         return RD_KAFKA_RESP_ERR__INVALID_ARG;
 
     flight *sent = g_new(flight, 1);
     sent->link = (GList){.data = (void *)event};
     sent->queued_ms = now->monotonic_ms;
-    atomic_init(&sent->partition, target.partition);
+    atomic_init(&sent->partition, place->partition);
     rd_kafka_headers_t *headers = headers_of(event);
     rd_kafka_resp_err_t error = rd_kafka_producev(
-        self->client, RD_KAFKA_V_RKT(target.topic->handle), RD_KAFKA_V_PARTITION(target.partition),
+        self->client, RD_KAFKA_V_RKT(place->topic->handle), RD_KAFKA_V_PARTITION(place->partition),
         RD_KAFKA_V_KEY(event->key.data, event->key.size),
         RD_KAFKA_V_VALUE((void *)event->payload.data, event->payload.size), RD_KAFKA_V_HEADERS(headers),
         RD_KAFKA_V_TIMESTAMP(now->unix_ms), RD_KAFKA_V_OPAQUE(sent), RD_KAFKA_V_END);
@@ -258,7 +260,7 @@ rd_kafka_resp_err_t producer_send(producer *self, const outboxd_event *event, co
         return error;
     }
     g_queue_push_tail_link(&self->flights, &sent->link);
-    *place = (placement){target.topic, atomic_load_explicit(&sent->partition, memory_order_relaxed)};
+    place->partition = atomic_load_explicit(&sent->partition, memory_order_relaxed);
     return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 

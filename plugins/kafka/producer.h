@@ -13,6 +13,8 @@
 typedef enum producer_kind {
     /* Idempotent, in batches. A batch that the broker refuses is a fatal error, so nothing follows the gap. */
     PRODUCER_BATCHING,
+    /* The same, for topics whose size limit is below batch.size. */
+    PRODUCER_SMALL_BATCHES,
     /* One record a request, so a refusal names its event, and harms no other. It does not keep order. */
     PRODUCER_SINGLY,
     PRODUCER_KINDS,
@@ -22,6 +24,7 @@ typedef struct producer_topic producer_topic;
 
 /* Where an event went, for the rest of its run. */
 typedef struct placement {
+    producer_kind kind;
     producer_topic *topic;
     int32_t partition; /* RD_KAFKA_PARTITION_UA until the topic's partitions are known, and with no key. */
 } placement;
@@ -44,7 +47,7 @@ typedef struct producer {
 
 bool producer_check(const outboxd_host *host);
 
-/* `*event_fd` becomes readable when there are reports. A `batch_bytes` above 0 replaces batch.size. Returns NULL with
+/* `*event_fd` becomes readable when there are reports. `batch_bytes` is for PRODUCER_SMALL_BATCHES. Returns NULL with
  * the cause in `problem`. */
 producer *producer_new(const outboxd_host *host, producer_kind kind, size_t batch_bytes, const int *event_fd,
                        char problem[TEXT_BYTES]);

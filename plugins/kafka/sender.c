@@ -5,7 +5,7 @@
  * goes alone.
  *
  * When the broker refuses a batch, the producer stops for good, so that nothing overtakes the batch. We collect its
- * reports, hand everything back and start another. Events that may be to blame then go through a second producer,
+ * reports, hand everything back and start another. Events that may be to blame then go through a producer of their own,
  * one to a request. When an event is overdue, the producer is freed and all that it held is unavailable.
  */
 #include "producer.h"
@@ -166,10 +166,10 @@ static void sender_poll(void *state, int timeout_ms)
 {
     sender *self = state;
     self->now = (moment){0};
-    if (suspicion_expire(&self->suspects, client_now_ms()) && self->producers[PRODUCER_BATCHING]) {
-        retire(self, PRODUCER_BATCHING);
-        return;
-    }
+    if (!suspicion_expire(&self->suspects, client_now_ms()))
+        for (producer_kind kind = PRODUCER_BATCHING + 1; kind < PRODUCER_KINDS; kind++)
+            if (self->producers[kind] && !holds_events(self->producers[kind]))
+                drop_producer(self, kind, NULL);
     serve_or_wait(self, self->host->wake_fd, timeout_ms);
 }
 
@@ -200,10 +200,10 @@ static void send_first(sender *self, const outboxd_event *event, producer_kind k
             self->host->done(self->host, event, &(outboxd_result){.verdict = OUTBOXD_UNAVAILABLE, .summary = problem});
             return;
         }
-        placement place = {0};
+        placement place = {.kind = kind};
         rd_kafka_resp_err_t error = producer_send(self->producers[kind], event, now(self), &place);
         if (!error) {
-            if (kind == PRODUCER_BATCHING)
+            if (kind != PRODUCER_SINGLY)
                 self->run = place;
             return;
         }
@@ -224,23 +224,23 @@ static void send_first(sender *self, const outboxd_event *event, producer_kind k
     }
 }
 
-static bool send_follower(sender *self, const outboxd_event *event)
+static bool send_follower(sender *self, const outboxd_event *event, producer_kind kind)
 {
-    return self->run.topic && producer_keeps_order(&self->run, now(self)) &&
-           !producer_send(self->producers[PRODUCER_BATCHING], event, now(self), &self->run);
+    return self->run.topic && self->run.kind == kind && producer_keeps_order(&self->run, now(self)) &&
+           !producer_send(self->producers[kind], event, now(self), &self->run);
 }
 
 static void sender_send(void *state, const outboxd_event *event)
 {
     sender *self = state;
-    bool suspect = suspicion_falls_on(&self->suspects, event, now(self)->monotonic_ms);
-    if (event->follows && !suspect && send_follower(self, event))
+    producer_kind kind = suspicion_route(&self->suspects, event, now(self)->monotonic_ms);
+    if (event->follows && send_follower(self, event, kind))
         return;
     self->run = (placement){0};
     if (event->follows)
         verdict_return(self->host, event);
     else
-        send_first(self, event, suspect ? PRODUCER_SINGLY : PRODUCER_BATCHING);
+        send_first(self, event, kind);
 }
 
 /* ---- Life ---- */

@@ -13,6 +13,7 @@ typedef struct lesson {
     int64_t all_until_ms;   /* Until then, every event is suspect. */
     int64_t large_until_ms; /* Until then, those of `large_bytes` or more are. */
     size_t large_bytes;
+    int64_t small_batches_until_ms;
 } lesson;
 
 void suspicion_init(suspicion *self)
@@ -48,19 +49,17 @@ size_t suspicion_size(const outboxd_event *event)
 bool suspicion_note_oversize(suspicion *self, const char *topic, size_t total_bytes, size_t largest_bytes,
                              int64_t now_ms)
 {
+    lesson *known = lesson_of(self, topic);
     if (largest_bytes >= total_bytes / 2) {
-        lesson *known = lesson_of(self, topic);
         size_t large_bytes = largest_bytes - largest_bytes / 4;
         known->large_bytes = now_ms < known->large_until_ms ? MIN(known->large_bytes, large_bytes) : large_bytes;
         known->large_until_ms = now_ms + OVERSIZE_LASTS_MS;
         return false;
     }
-    /* No event stands out, so each may be fine. Batches that were built before the last cut teach nothing new. */
+    /* No event stands out, so each may be fine. */
     size_t smaller = total_bytes / BATCH_DIVISOR;
-    if (self->batch_bytes > 0 && smaller >= self->batch_bytes)
-        return false;
-    self->batch_bytes = smaller;
-    self->batch_bytes_until_ms = now_ms + OVERSIZE_LASTS_MS;
+    self->batch_bytes = self->batch_bytes > 0 ? MIN(self->batch_bytes, smaller) : smaller;
+    known->small_batches_until_ms = now_ms + OVERSIZE_LASTS_MS;
     return true;
 }
 
@@ -69,26 +68,28 @@ void suspicion_note_refusal(suspicion *self, const char *topic, int64_t now_ms)
     lesson_of(self, topic)->all_until_ms = now_ms + REFUSAL_LASTS_MS;
 }
 
-bool suspicion_falls_on(const suspicion *self, const outboxd_event *event, int64_t now_ms)
+producer_kind suspicion_route(const suspicion *self, const outboxd_event *event, int64_t now_ms)
 {
-    if (g_hash_table_size(self->topics) == 0)
-        return false;
-    const lesson *known = g_hash_table_lookup(self->topics, event->topic);
-    return known && (now_ms < known->all_until_ms ||
-                     (now_ms < known->large_until_ms && suspicion_size(event) >= known->large_bytes));
+    const lesson *known = g_hash_table_size(self->topics) > 0 ? g_hash_table_lookup(self->topics, event->topic) : NULL;
+    if (!known)
+        return PRODUCER_BATCHING;
+    if (now_ms < known->all_until_ms || (now_ms < known->large_until_ms && suspicion_size(event) >= known->large_bytes))
+        return PRODUCER_SINGLY;
+    return now_ms < known->small_batches_until_ms ? PRODUCER_SMALL_BATCHES : PRODUCER_BATCHING;
 }
 
 static gboolean is_stale(void *topic G_GNUC_UNUSED, void *value, void *now_ms)
 {
     const lesson *known = value;
-    return *(const int64_t *)now_ms >= MAX(known->all_until_ms, known->large_until_ms);
+    int64_t until_ms = MAX(known->large_until_ms, known->small_batches_until_ms);
+    return *(const int64_t *)now_ms >= MAX(until_ms, known->all_until_ms);
 }
 
 bool suspicion_expire(suspicion *self, int64_t now_ms)
 {
     g_hash_table_foreach_remove(self->topics, is_stale, &now_ms);
-    if (self->batch_bytes == 0 || now_ms < self->batch_bytes_until_ms)
-        return false;
+    if (g_hash_table_size(self->topics) > 0)
+        return true;
     self->batch_bytes = 0;
-    return true;
+    return false;
 }

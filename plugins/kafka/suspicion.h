@@ -3,13 +3,11 @@
 #ifndef KAFKA_SUSPICION_H
 #define KAFKA_SUSPICION_H
 
-#include <glib.h>
-#include <outboxd/plugin.h>
+#include "producer.h"
 
 typedef struct suspicion {
     GHashTable *topics;
-    size_t batch_bytes; /* Smaller batches that a topic's size limit forces on us, or 0. */
-    int64_t batch_bytes_until_ms;
+    size_t batch_bytes; /* For PRODUCER_SMALL_BATCHES: what fits the most limited topic, as far as we know. */
 } suspicion;
 
 void suspicion_init(suspicion *self);
@@ -19,17 +17,17 @@ void suspicion_fini(suspicion *self);
 size_t suspicion_size(const outboxd_event *event);
 
 /* A batch of `total_bytes`, whose largest event has `largest_bytes`, was over the topic's limit. Returns whether
- * that lowered `batch_bytes`. */
+ * the topic gets smaller batches for it. */
 bool suspicion_note_oversize(suspicion *self, const char *topic, size_t total_bytes, size_t largest_bytes,
                              int64_t now_ms);
 
 /* A batch was refused for another reason. */
 void suspicion_note_refusal(suspicion *self, const char *topic, int64_t now_ms);
 
-/* Whether to send this event singly. */
-bool suspicion_falls_on(const suspicion *self, const outboxd_event *event, int64_t now_ms);
+/* Which producer should send this event. */
+producer_kind suspicion_route(const suspicion *self, const outboxd_event *event, int64_t now_ms);
 
-/* Forgets old lessons, since a topic's limit may be raised. Returns whether that reset `batch_bytes`. */
+/* Forgets old lessons, since a topic's limit may be raised. Returns whether any are left. */
 bool suspicion_expire(suspicion *self, int64_t now_ms);
 
 #endif

@@ -146,7 +146,7 @@ static void refuse(const outboxd_host *host, producer *source, suspicion *suspec
         suspicion_note_refusal(suspects, topic, client_now_ms());
     if (whose == BLAME_SIZE && suspicion_note_oversize(suspects, topic, total_bytes, largest_bytes, client_now_ms()))
         host->log(host, OUTBOXD_LOG_WARNING,
-                  "topic %s refused a batch of about %zu bytes, so batches are cut to %zu for a while; raise its "
+                  "topic %s refused a batch of about %zu bytes, so its batches are cut to %zu for a while; raise its "
                   "max.message.bytes, or set kafka.batch.size below that",
                   topic, total_bytes, suspects->batch_bytes);
 }
