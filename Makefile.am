@@ -24,3 +24,4 @@ include plugins/kafka/local.mk
 include plugins/amqp/local.mk
 include plugins/http/local.mk
 include tests/local.mk
+include tests/tools.mk

@@ -66,7 +66,7 @@ def writer(db: Database) -> Iterator[Writer]:
         yield events
 
 
-@pytest.hookimpl(hookwrapper=True)
+@pytest.hookimpl(hookwrapper=True)  # type: ignore[misc]
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     """Shows the relays' logs with a failure."""
     report = (yield).get_result()

@@ -1,6 +1,7 @@
 """Throwaway clusters of real Apache Kafka."""
 
 import base64
+import contextlib
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Optional, Union
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from .jars import class_path
@@ -33,6 +34,12 @@ class Record:
     @property
     def id(self) -> str:
         return (self.headers["id"] or b"").decode()
+
+
+def count_records(consumer: Any, topics: Sequence[str], partitions: int) -> int:
+    """How many records were ever appended, in one request to each broker."""
+    ends = [TopicPartition(topic, partition, OFFSET_END) for topic in topics for partition in range(partitions)]
+    return sum(end.offset for end in consumer.offsets_for_times(ends, timeout=60))
 
 
 class KafkaNode:
@@ -149,8 +156,17 @@ class Kafka(Server):
         topics = [NewTopic(name, partitions, len(self.nodes), config=dict(config or {})) for name in names]
         for created in self.admin.create_topics(topics, operation_timeout=60).values():
             created.result()
+
+        # Metadata names a leader a moment before that leader serves the partition.
+        def served() -> bool:
+            with contextlib.suppress(KafkaException):
+                return count_records(consumer, names, partitions) >= 0
+            return False
+
         for name in names:
             wait_for(lambda: sum(leader > 0 for leader in self.leaders(name).values()) == partitions, "leaders")
+        with contextlib.closing(self.consumer()) as consumer:
+            wait_for(served, "the new partitions to be served")
 
     def leaders(self, topic: str) -> dict[int, int]:
         """Node ids by partition."""

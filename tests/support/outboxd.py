@@ -13,7 +13,8 @@ from .process import Process, key_value_lines
 from .waiting import wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
-PREFIX = Path(os.environ.get("OUTBOXD_PREFIX") or ROOT / "build/release/prefix").resolve()
+BUILD = Path(os.environ.get("OUTBOXD_BUILD") or ROOT / "build/release").resolve()  # Holds the test tools.
+PREFIX = Path(os.environ.get("OUTBOXD_PREFIX") or BUILD / "prefix").resolve()
 
 SANITIZER_ENV = {
     "ASAN_OPTIONS": "detect_stack_use_after_return=1:quarantine_size_mb=16",
@@ -86,7 +87,7 @@ class Outboxd:
 
     def wait_for_status(self, timeout: float = 30, **expected: object) -> None:
         """Waits until `status --json` has these fields: wait_for_status(pending=0, dead_letters=1)."""
-        wait_for(lambda: expected.items() <= self.status().items(), f"status {expected}", timeout)
+        wait_for(lambda: bool(expected.items() <= self.status().items()), f"status {expected}", timeout)
 
     def dead_letters(self) -> Any:
         return json.loads(self.run("dlq", "list", "--json").stdout)

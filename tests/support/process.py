@@ -77,6 +77,11 @@ class Process:
     def running(self) -> bool:
         return self._child.poll() is None
 
+    @property
+    def peak_memory(self) -> int:
+        """The most bytes that were ever resident."""
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
     def wait_until(self, condition: Callable[[], object], what: str, timeout: float = 60) -> None:
         """Like wait_for, but fails at once, and with the log, if the process ends first."""
         wait_for(lambda: not self.running or condition(), f"{what} ({self.log_path})", timeout)

@@ -33,8 +33,8 @@ class RabbitMQ(Server):
         super().__init__()
         self.port = free_port()
         self.url = self.url_for()
-        self.settings = {"listeners.tcp.1": f"{HOST}:{self.port}", "log.console": "true", "log.file": "false",
-                         **(settings or {})}
+        self.settings: dict[str, object] = {"listeners.tcp.1": f"{HOST}:{self.port}", "log.console": "true",
+                                            "log.file": "false", **(settings or {})}
         self._epmd_port = free_port()
         self._env = {
             "HOME": str(self.directory),

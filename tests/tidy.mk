@@ -1,0 +1,7 @@
+# Read after a build's Makefile: `make -f Makefile -f .../tidy.mk tidy/src/main.c` runs clang-tidy on that file, with
+# the include paths and definitions of all targets together.
+TIDY_FLAGS = -std=gnu11 $(DEFS) $(DEFAULT_INCLUDES) \
+	$(filter -I% -D%,$(foreach name,$(filter %_CPPFLAGS %_CFLAGS,$(.VARIABLES)),$($(name))))
+
+tidy/%:
+	clang-tidy --quiet $(srcdir)/$* -- -fno-caret-diagnostics $(patsubst -I/usr/%,-isystem/usr/%,$(TIDY_FLAGS))

@@ -1,0 +1,22 @@
+# What the end-to-end tests and the benchmark need beside the product. None of it is installed.
+check_LTLIBRARIES = tests/support/scripted.la
+tests_support_scripted_la_SOURCES = tests/support/scripted.c
+tests_support_scripted_la_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
+tests_support_scripted_la_LIBADD = $(GLIB_LIBS) $(JANSSON_LIBS)
+# Without -rpath, libtool would make a static archive.
+tests_support_scripted_la_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath $(abs_builddir)
+
+BENCH_TOOLS =
+
+if WITH_KAFKA
+BENCH_TOOLS += tests/bench/arrivals
+tests_bench_arrivals_SOURCES = tests/bench/arrivals.c
+tests_bench_arrivals_CFLAGS = $(AM_CFLAGS) $(KAFKA_CFLAGS) $(DAEMON_CFLAGS)
+tests_bench_arrivals_LDADD = $(GLIB_LIBS) $(KAFKA_LIBS) $(DAEMON_LIBS) $(JEMALLOC_LIBS) -lm
+endif
+
+check_PROGRAMS += $(BENCH_TOOLS)
+
+.PHONY: test-tools bench-tools
+test-tools: $(check_LTLIBRARIES)
+bench-tools: test-tools $(BENCH_TOOLS)
