@@ -15,6 +15,13 @@ tests_bench_arrivals_CFLAGS = $(AM_CFLAGS) $(KAFKA_CFLAGS) $(DAEMON_CFLAGS)
 tests_bench_arrivals_LDADD = $(GLIB_LIBS) $(KAFKA_LIBS) $(DAEMON_LIBS) $(JEMALLOC_LIBS) -lm
 endif
 
+if WITH_AMQP
+BENCH_TOOLS += tests/bench/bare_amqp
+tests_bench_bare_amqp_SOURCES = tests/bench/bare_amqp.c
+tests_bench_bare_amqp_CFLAGS = $(AM_CFLAGS) $(AMQP_CFLAGS)
+tests_bench_bare_amqp_LDADD = $(GLIB_LIBS) $(AMQP_LIBS)
+endif
+
 check_PROGRAMS += $(BENCH_TOOLS)
 
 .PHONY: test-tools bench-tools
