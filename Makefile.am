@@ -25,3 +25,13 @@ include plugins/amqp/local.mk
 include plugins/http/local.mk
 include tests/local.mk
 include tests/tools.mk
+include packaging/local.mk
+
+EXTRA_DIST += .clang-format dev docs etc packaging tests
+
+# Whole directories are shipped, but not what tools have left in them.
+dist-hook:
+	chmod -R u+w '$(distdir)'
+	find '$(distdir)' \( -name node_modules -o -name __pycache__ -o -name .deps -o -name .libs -o -name .dirstamp \
+		-o -name '*.o' -o -name '*.trs' -o -name '*.log' \) -prune -exec rm -rf {} +
+	cd '$(distdir)' && rm -f $(pkgconfig_DATA) $(systemdunit_DATA) $(check_PROGRAMS)
