@@ -1,9 +1,7 @@
 #include "client.h"
 
-#include <errno.h>
+#include <poll.h>
 #include <string.h>
-#include <sys/epoll.h>
-#include <unistd.h>
 
 enum {
     /* Many servers close a connection after 5 idle seconds, and a request that races with that may have arrived. */
@@ -12,7 +10,6 @@ enum {
     CONNECTION_LIFETIME_S = 300,
     RETRY_AFTER_MAX_S = 3600,
     KEPT_BUFFER_BYTES = 16 * 1024,
-    EVENTS_PER_WAIT = 256,
 };
 
 /* An easy handle. It serves one request after another, because setting one up costs more than a request. */
@@ -32,7 +29,9 @@ typedef struct transfer {
 struct http_client {
     const outboxd_host *host;
     CURLM *multi;
-    int epoll_fd;
+    /* struct pollfd: the host's wake_fd, then libcurl's sockets. epoll would cost two more calls for each request. */
+    GArray *watched;
+    GArray *ready;    /* A copy for serving them, which changes the original. */
     int64_t timer_us; /* When libcurl wants to be called; negative for never. */
     size_t response_limit;
     bool speaks_http2;    /* The last answer came that way. */
@@ -60,21 +59,19 @@ static int on_request(void *user, char *server_ip G_GNUC_UNUSED, char *local_ip 
     return CURL_PREREQFUNC_OK;
 }
 
-static int on_socket(CURL *easy G_GNUC_UNUSED, curl_socket_t fd, int what, void *user, void *watched)
+static int on_socket(CURL *easy G_GNUC_UNUSED, curl_socket_t fd, int what, void *user, void *mark G_GNUC_UNUSED)
 {
-    http_client *self = user;
-    struct epoll_event event = {
-        .events = (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0),
-        .data.fd = fd,
-    };
-    if (what == CURL_POLL_REMOVE) {
-        epoll_ctl(self->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
-        return 0;
+    GArray *watched = ((http_client *)user)->watched;
+    for (guint i = 1; i < watched->len; i++) {
+        if (g_array_index(watched, struct pollfd, i).fd == fd) {
+            g_array_remove_index_fast(watched, i);
+            break;
+        }
     }
-    /* A socket that libcurl closed has left the set, even if its number is in use again. */
-    if (!watched || epoll_ctl(self->epoll_fd, EPOLL_CTL_MOD, fd, &event) != 0)
-        epoll_ctl(self->epoll_fd, EPOLL_CTL_ADD, fd, &event);
-    curl_multi_assign(self->multi, fd, self);
+    if (what != CURL_POLL_REMOVE) {
+        short events = (short)((what & CURL_POLL_IN ? POLLIN : 0) | (what & CURL_POLL_OUT ? POLLOUT : 0));
+        g_array_append_vals(watched, &(struct pollfd){.fd = fd, .events = events}, 1);
+    }
     return 0;
 }
 
@@ -250,21 +247,19 @@ static bool serve_sockets(http_client *self, int64_t until_us)
         until_us = MIN(until_us, self->timer_us);
     int wait_ms = (int)((MAX(until_us - g_get_monotonic_time(), 0) + 999) / 1000);
 
-    struct epoll_event events[EVENTS_PER_WAIT];
-    int count = epoll_wait(self->epoll_fd, events, EVENTS_PER_WAIT, wait_ms);
-    bool woken = false;
-    for (int i = 0; i < count; i++) {
-        if (events[i].data.fd == self->host->wake_fd) {
-            woken = true;
-            continue;
-        }
+    g_array_append_vals(g_array_set_size(self->ready, 0), self->watched->data, self->watched->len);
+    struct pollfd *fds = &g_array_index(self->ready, struct pollfd, 0);
+    if (poll(fds, self->ready->len, wait_ms) <= 0)
+        return false;
+    for (guint i = 1; i < self->ready->len; i++) {
         /* An error counts as readable: libcurl then finds its cause, or an answer that came before it. */
         int ready =
-            (events[i].events & ~EPOLLOUT ? CURL_CSELECT_IN : 0) | (events[i].events & EPOLLOUT ? CURL_CSELECT_OUT : 0);
+            (fds[i].revents & ~POLLOUT ? CURL_CSELECT_IN : 0) | (fds[i].revents & POLLOUT ? CURL_CSELECT_OUT : 0);
         int running;
-        curl_multi_socket_action(self->multi, events[i].data.fd, ready, &running);
+        if (ready)
+            curl_multi_socket_action(self->multi, fds[i].fd, ready, &running);
     }
-    return woken;
+    return fds[0].revents != 0;
 }
 
 static bool finish_ended(http_client *self)
@@ -310,16 +305,11 @@ http_client *client_new(const outboxd_host *host)
         host->fail(host, NULL, "cannot start libcurl: %s", curl_easy_strerror(code));
         return NULL;
     }
-    int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (epoll_fd < 0) {
-        host->fail(host, NULL, "cannot create an epoll instance: %s", g_strerror(errno));
-        return NULL;
-    }
-    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, host->wake_fd, &(struct epoll_event){EPOLLIN, {.fd = host->wake_fd}});
-
     http_client *self = g_new0(http_client, 1);
     self->host = host;
-    self->epoll_fd = epoll_fd;
+    self->watched = g_array_new(FALSE, FALSE, sizeof(struct pollfd));
+    self->ready = g_array_new(FALSE, FALSE, sizeof(struct pollfd));
+    g_array_append_vals(self->watched, &(struct pollfd){.fd = host->wake_fd, .events = POLLIN}, 1);
     self->timer_us = -1;
     self->response_limit = (size_t)host->number(host, "response_limit");
     self->transfers = g_ptr_array_new_with_free_func(transfer_free);
@@ -339,6 +329,7 @@ void client_free(http_client *client)
     g_ptr_array_unref(client->idle);
     g_ptr_array_unref(client->transfers);
     curl_multi_cleanup(client->multi);
-    close(client->epoll_fd);
+    g_array_unref(client->watched);
+    g_array_unref(client->ready);
     g_free(client);
 }
