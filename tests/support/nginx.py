@@ -2,19 +2,21 @@
 
 from .process import HOST, Process, Server, free_port, is_listening, unprivileged_user
 
+LOG_FIELDS = ("id", "at", "status", "protocol", "connection", "path")
+
 
 class Nginx(Server):
     """One server block with these directives. Debian's echo module is loaded, for answers that take time."""
 
     process: Process
 
-    def __init__(self, directives: str = "return 200;", listen: str = "", log: bool = True) -> None:
+    def __init__(self, directives: str = "return 200;", listen: str = "", log_options: str = "") -> None:
         super().__init__(unprivileged_user())
         self.port = free_port()
         self.url = f"{'https' if 'ssl' in listen else 'http'}://{HOST}:{self.port}"
         self.directives = directives
         self._listen = listen
-        self._log = log
+        self._log_options = log_options
 
     def start(self) -> None:
         temporary = "".join(f"{name}_temp_path .;" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
@@ -24,8 +26,8 @@ class Nginx(Server):
             events {{ worker_connections 1000; }}
             http {{
                 {temporary}
-                log_format brief '$http_idempotency_key $status $server_protocol $connection $uri';
-                access_log {"access.log brief" if self._log else "off"};
+                log_format brief '$http_idempotency_key $msec $status $server_protocol $connection $uri';
+                access_log access.log brief {self._log_options};
                 server {{ listen {HOST}:{self.port} {self._listen}; {self.directives} }}
             }}""")
         self.process = self.spawn(["/usr/sbin/nginx", "-e", "stderr", "-p", self.directory, "-c", configuration])
@@ -34,4 +36,4 @@ class Nginx(Server):
     def served(self) -> list[dict[str, str]]:
         """The access log. A line is written just after its answer."""
         lines = (self.directory / "access.log").read_text().split("\n")[:-1]
-        return [dict(zip(("id", "status", "protocol", "connection", "path"), line.split(" ", 4))) for line in lines]
+        return [dict(zip(LOG_FIELDS, line.split(" ", len(LOG_FIELDS) - 1))) for line in lines]
