@@ -19,6 +19,7 @@ TEST_SETTINGS = {
     "max_connections": "200",
     "max_replication_slots": "40",
     "max_wal_senders": "40",
+    "shared_preload_libraries": "pg_stat_statements",
     "dynamic_shared_memory_type": "mmap",  # Leaves nothing in /dev/shm after a crash.
 }
 

@@ -1,0 +1,96 @@
+"""Work and memory do not grow with the backlog. Work is counted in database pages, which no busy machine changes."""
+
+import contextlib
+import os
+import subprocess
+
+import pytest
+
+from support import wait_for
+from support.scripted import Scripted
+
+MB = 1 << 20
+
+
+@pytest.fixture
+def pages(outboxd, db):
+    """Returns how many pages the relay's statements have touched since the last call."""
+    role = db.create_role()
+    outboxd.init("--relay", role)
+    outboxd.configure({"database": {"url": db.url_for(role)}})
+    db.execute("CREATE EXTENSION pg_stat_statements; ALTER TABLE outboxd.outbox SET (autovacuum_enabled = off)")
+
+    def touched():
+        total = db.value("SELECT coalesce(sum(shared_blks_hit + shared_blks_read), 0) FROM pg_stat_statements "
+                         "WHERE userid = %s::regrole", [role])
+        db.execute("SELECT pg_stat_statements_reset(%s::regrole)", [role])
+        return int(total)
+
+    return touched
+
+
+def load(db, count, key="'key' || n % 1000", payload="repeat('x', 300)"):
+    db.execute(f"INSERT INTO outboxd.outbox (topic, key, payload) SELECT 'events', {key}, {payload} "
+               f"FROM generate_series(1, {count}) n")
+
+
+def table_pages(db):
+    return db.value("SELECT pg_relation_size('outboxd.outbox') / 8192")
+
+
+def test_an_old_snapshot_does_not_make_reads_rescan_settled_rows(outboxd, writer, db, pages):
+    outboxd.transport(plugin="file", path=os.devnull)
+    with contextlib.closing(db.connect()) as snapshot:
+        snapshot.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        outboxd.start()
+        load(db, 60_000)
+        wait_for(lambda: db.count() == 0, "the backlog", 120)
+        pages()
+
+        for _ in range(20):
+            writer.write()
+            wait_for(lambda: db.count() == 0, "one more event")
+
+        assert pages() < 5 * table_pages(db), "each of the twenty reads walked the dead rows"
+
+
+@pytest.mark.parametrize("key", ["'one'", "'key' || n"])
+@pytest.mark.parametrize("large", [100_000, pytest.param(1_000_000, marks=pytest.mark.soak)])
+def test_a_backlog_behind_stale_statistics_costs_the_same_per_event(outboxd, db, pages, key, large):
+    outboxd.transport(plugin="file", path=os.devnull)
+    outboxd.configure({"outboxd": {"memory_limit": "2MB"}})
+    per_event = []
+    for count in (large // 10, large):
+        db.execute("TRUNCATE outboxd.outbox; ANALYZE outboxd.outbox")
+        load(db, count, key)
+        outboxd.drain(timeout=200)
+        per_event.append(pages() / count)
+    assert per_event[1] < 1.5 * per_event[0]
+
+
+def peak_memory_of(outboxd, *arguments):
+    command = subprocess.Popen(outboxd.command(*arguments), stdout=subprocess.DEVNULL, env=outboxd.env)
+    _, status, usage = os.wait4(command.pid, 0)
+    command.returncode = status
+    assert status == 0
+    return usage.ru_maxrss * 1024
+
+
+def test_memory_stays_bounded_under_large_events_and_their_mass_replay(outboxd, writer, db):
+    destination = Scripted(outboxd)
+    outboxd.configure({"outboxd": {"memory_limit": "8MB"}})
+    relay = outboxd.start()
+    # Small events first: reads that were sized for them then meet the large ones.
+    destination.wait_for(writer.write(2000, keys=100))
+    bound = relay.peak_memory + 100 * MB
+
+    destination.answer_all("rejected")
+    load(db, 400, key="'key' || n % 300", payload=f"repeat('x', {MB})")
+    outboxd.wait_for_status(timeout=120, dead_letters=300, held=100)
+    destination.answer_all(None)
+    assert peak_memory_of(outboxd, "dlq", "list", "--json") < bound
+    assert peak_memory_of(outboxd, "dlq", "replay", "--all") < bound
+    wait_for(lambda: db.count() == 0, "the replay", 120)
+
+    assert relay.peak_memory < bound
+    assert len(destination.ids()) == 2400
