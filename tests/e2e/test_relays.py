@@ -77,6 +77,27 @@ def test_three_relays_through_kills_pauses_and_a_database_crash(outboxd, writer,
     assert all(relay.running for relay in relays)
 
 
+@pytest.mark.private_postgres(wal_writer_delay="10s")
+def test_an_asynchronous_commit_is_made_durable_before_it_is_sent(outboxd, writer, db):
+    destination = Scripted(outboxd, timeout="10min")
+    outboxd.configure({"outboxd": {"lease": "10min", "shutdown_timeout": "100ms"}})
+    relay = outboxd.start()
+    writer.write()
+    wait_for(lambda: db.count() == 0, "the first event")
+    destination.answer_all("hang")
+    transaction = writer.begin()
+    transaction.connection.execute("SET synchronous_commit = off")
+    [event_id] = transaction.write()
+    transaction.commit()
+    wait_for(lambda: destination.sends(event_id), "the send")
+
+    relay.kill()
+    db.cluster.crash()
+    db.cluster.start()
+
+    assert db.rows("SELECT FROM outboxd.outbox WHERE id = %s", [event_id])
+
+
 def test_a_broker_outage_and_a_crash_settle_nothing(outboxd, writer, db):
     with Kafka() as kafka:
         writer.topic = kafka.create_topic()

@@ -1,5 +1,7 @@
 """What the relay does with each verdict: backoff, breaker, budget and rate."""
 
+from datetime import timedelta
+
 import pytest
 
 from support import holds_for, wait_for
@@ -63,13 +65,21 @@ def test_backoff_survives_a_restart(outboxd, writer, db):
     holds_for(0.3, lambda: len(destination.sends(failing)) == 1, "the backoff")
 
 
-def test_the_delay_stays_within_the_cap_at_any_attempt_count(outboxd, writer):
-    """2^attempts overflows 32 and 64 bits on the way."""
-    destination = Scripted(outboxd, backoff_cap="5ms", max_attempts=20_000, retry_budget_rate="1000/s")
-    ids = writer.write(headers=script("failed " * 70 + "confirmed"))
+@pytest.mark.parametrize("attempts", [31, 63, 64, 10_000])
+def test_the_delay_lies_between_zero_and_the_cap_at_any_attempt_count(outboxd, writer, db, attempts):
+    destination = Scripted(outboxd, backoff_base="1d", backoff_cap="10d", max_attempts=20_000, breaker_threshold=1000)
+    destination.answer_all("failed")
+    writer.write(40, keys=40)
+    relay = outboxd.start()
+    wait_for(lambda: db.count("outboxd.parked") == 40, "the first attempts")
+    assert relay.stop() == 0
+
+    db.execute("UPDATE outboxd.parked SET attempts = %s, next_attempt_at = now()", [attempts])
     outboxd.start()
-    destination.wait_for(ids)
-    assert [send.attempts for send in destination.sends()] == list(range(71))
+    wait_for(lambda: db.value("SELECT min(attempts) FROM outboxd.parked") > attempts, "the next attempts")
+
+    delays = [delay for delay, in db.rows("SELECT next_attempt_at - parked_at FROM outboxd.parked")]
+    assert timedelta(0) <= min(delays) < timedelta(days=5) < max(delays) <= timedelta(days=10)
 
 
 def test_max_attempts_makes_a_dead_letter_once_the_destination_has_shown_life(outboxd, writer):

@@ -54,6 +54,18 @@ def test_a_missing_schema_points_at_init(bare_outboxd, command):
     assert "outboxd init" in bare_outboxd.run(*command, expect=1).stderr
 
 
+def test_a_relay_uses_a_newer_schema_only_if_that_allows_it(outboxd, writer, db):
+    outboxd.transport(plugin="file", path="-")
+    db.execute("UPDATE outboxd.schema_version SET version = version + 1")
+    [event_id] = writer.write()
+    assert event_id in outboxd.drain().stdout
+
+    db.execute("UPDATE outboxd.schema_version SET usable_from = version")
+    writer.write()
+    assert "upgrade" in outboxd.run("run", expect=1).stderr.lower()
+    assert db.count() == 1
+
+
 def test_init_can_be_repeated(outboxd, writer, db):
     writer.write(3)
     outboxd.init()
