@@ -1,5 +1,9 @@
 #include "channel.h"
 
+enum {
+    FRAMING_BYTES = 8
+};
+
 /* Does not wait for the answers, which a blocked broker would not give. It acts on frames in order. */
 static bool open_channel(Channel *channel, Connection *connection)
 {
@@ -9,8 +13,9 @@ static bool open_channel(Channel *channel, Connection *connection)
            connection_send(connection, channel->number, AMQP_CONFIRM_SELECT_METHOD, &(amqp_confirm_select_t){0});
 }
 
-void channel_publish(Channel *channel, Connection *connection, Outgoing *outgoing,
-                     const amqp_basic_properties_t *properties)
+/* Not amqp_basic_publish(): that has no deadline, and hears nothing while it waits for room in the socket. */
+void channel_begin(Channel *channel, Connection *connection, Outgoing *outgoing,
+                   const amqp_basic_properties_t *properties)
 {
     g_queue_push_tail_link(&channel->unconfirmed, &outgoing->link);
     if (!channel->open && !open_channel(channel, connection))
@@ -18,13 +23,38 @@ void channel_publish(Channel *channel, Connection *connection, Outgoing *outgoin
     outgoing->tag = ++channel->last_tag;
     outgoing->since_us = g_get_monotonic_time();
 
-    const outboxd_bytes *payload = &outgoing->event->payload;
-    const bool mandatory = true;
-    const bool immediate = false;
-    connection_ok(connection,
-                  amqp_basic_publish(connection->state, channel->number, amqp_cstring_bytes(outgoing->exchange),
-                                     amqp_cstring_bytes(outgoing->routing_key), mandatory, immediate, properties,
-                                     (amqp_bytes_t){payload->size, (void *)payload->data}));
+    amqp_basic_publish_t method = {.exchange = amqp_cstring_bytes(outgoing->exchange),
+                                   .routing_key = amqp_cstring_bytes(outgoing->routing_key),
+                                   .mandatory = true};
+    amqp_frame_t header = {.frame_type = AMQP_FRAME_HEADER,
+                           .channel = channel->number,
+                           .payload.properties = {.class_id = AMQP_BASIC_CLASS,
+                                                  .body_size = outgoing->event->payload.size,
+                                                  .decoded = (void *)properties}};
+    if (connection_send(connection, channel->number, AMQP_BASIC_PUBLISH_METHOD, &method))
+        connection_ok(connection, amqp_send_frame(connection->state, &header));
+}
+
+Outgoing *channel_unfinished(const Channel *channel)
+{
+    Outgoing *newest = channel->unconfirmed.tail ? channel->unconfirmed.tail->data : NULL;
+    return newest && newest->sent_bytes < newest->event->payload.size ? newest : NULL;
+}
+
+size_t channel_continue(Channel *channel, Connection *connection, size_t most_bytes)
+{
+    Outgoing *outgoing = channel_unfinished(channel);
+    if (!outgoing || !connection->state)
+        return 0;
+    const outboxd_bytes *body = &outgoing->event->payload;
+    size_t size = MIN(most_bytes, (size_t)amqp_get_frame_max(connection->state) - FRAMING_BYTES);
+    size = MIN(size, body->size - outgoing->sent_bytes);
+    amqp_frame_t fragment = {.frame_type = AMQP_FRAME_BODY,
+                             .channel = channel->number,
+                             .payload.body_fragment = {size, (char *)body->data + outgoing->sent_bytes}};
+    outgoing->sent_bytes += size;
+    connection_ok(connection, amqp_send_frame(connection->state, &fragment));
+    return size;
 }
 
 Outgoing *channel_take_answered(Channel *channel, uint64_t tag, bool multiple)

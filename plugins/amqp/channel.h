@@ -11,9 +11,14 @@ typedef struct Channel {
     GQueue unconfirmed; /* Of Outgoing, by rising tag. */
 } Channel;
 
-/* Takes `outgoing`, even if the connection fails. Opens the channel if need be. */
-void channel_publish(Channel *channel, Connection *connection, Outgoing *outgoing,
-                     const amqp_basic_properties_t *properties);
+/* Sends all of a message but its body, and opens the channel if need be. Takes `outgoing`, even if the connection
+ * fails. */
+void channel_begin(Channel *channel, Connection *connection, Outgoing *outgoing,
+                   const amqp_basic_properties_t *properties);
+/* Sends up to `most_bytes` more of the newest message's body, and returns how many. */
+size_t channel_continue(Channel *channel, Connection *connection, size_t most_bytes);
+/* The newest message, if some of its body is unsent. */
+Outgoing *channel_unfinished(const Channel *channel);
 
 /* Removes one of the messages that an ack or nack stands for; NULL when none is left. */
 Outgoing *channel_take_answered(Channel *channel, uint64_t tag, bool multiple);

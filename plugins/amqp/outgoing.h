@@ -12,6 +12,7 @@ typedef struct Outgoing {
     char *routing_key;
     gint64 since_us; /* When it joined its queue. */
     uint64_t tag;
+    size_t sent_bytes; /* Of the body. */
     bool unroutable;
 } Outgoing;
 

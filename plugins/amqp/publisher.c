@@ -16,7 +16,7 @@ enum {
     /* A body up to this size is presumed to be within the broker's limit. */
     SMALL_BODY_BYTES = 4096,
     /* A socket that polls as writable takes about this much without blocking. */
-    WRITE_BURST_BYTES = 32768,
+    WRITE_BURST_BYTES = 16384,
     TYPICAL_FRAMING_BYTES = 256,
     /* An exchange's messages wait this long for its first trial to end, then start trials of their own. */
     TRIAL_PATIENCE_MS = 1000,
@@ -32,6 +32,8 @@ typedef struct Publisher {
     Encoder encoder;
     GQueue waiting; /* Of Outgoing, oldest first. */
     Channel channels[CHANNEL_COUNT];
+    Channel *writing;     /* The one that was written to last. */
+    gssize room_bytes;    /* That the socket is known to take. */
     bool congested;       /* The socket has no room for what waits. */
     uint64_t verdicts;    /* Given so far. */
     char *blocked;        /* Why the broker has stopped reading, or NULL. */
@@ -65,6 +67,7 @@ void *publisher_open(const outboxd_host *host)
 {
     Publisher *publisher = g_new0(Publisher, 1);
     publisher->host = host;
+    publisher->writing = &publisher->channels[SHARED];
     connection_init(&publisher->connection, host);
     encoder_init(&publisher->encoder, host);
     for (int i = 0; i < CHANNEL_COUNT; i++)
@@ -234,9 +237,9 @@ static void on_connection_method(Publisher *publisher, const amqp_method_t *meth
     if (method->id == AMQP_CONNECTION_BLOCKED_METHOD) {
         g_autofree char *reason = bytes_to_text(((amqp_connection_blocked_t *)method->decoded)->reason);
         g_free(publisher->blocked);
-        publisher->blocked = g_strdup_printf("%s: blocked by the broker (%s); delivery resumes when its alarm clears",
-                                             publisher->connection.address, reason);
-        host->log(host, OUTBOXD_LOG_WARNING, "%s", publisher->blocked);
+        publisher->blocked =
+            g_strdup_printf("blocked by the broker (%s); delivery resumes when its alarm clears", reason);
+        host->log(host, OUTBOXD_LOG_WARNING, "%s: %s", publisher->connection.address, publisher->blocked);
     } else if (method->id == AMQP_CONNECTION_UNBLOCKED_METHOD) {
         g_clear_pointer(&publisher->blocked, g_free);
         host->log(host, OUTBOXD_LOG_INFO, "%s: no longer blocked", publisher->connection.address);
@@ -265,6 +268,11 @@ static void expire_unconfirmed(Publisher *publisher, Channel *channel)
            age_ms(outgoing) >= patience_ms) {
         if (!publisher->blocked && publisher->answered_us <= outgoing->since_us) {
             connection_abort(&publisher->connection, "the broker is silent: no confirm within timeout");
+            return;
+        }
+        if (outgoing == channel_unfinished(channel)) {
+            /* Half a message cannot be taken back. */
+            connection_abort(&publisher->connection, "%s", publisher->blocked);
             return;
         }
         const char *summary = publisher->blocked ? publisher->blocked : "its queue gave no confirm within timeout";
@@ -309,44 +317,63 @@ static Channel *choose_channel(Publisher *publisher, const Outgoing *outgoing)
     return vacant;
 }
 
-static void publish(Publisher *publisher, Channel *channel, Outgoing *outgoing)
+static void begin(Publisher *publisher, Channel *channel, Outgoing *outgoing)
 {
     amqp_basic_properties_t properties;
     size_t frame_max_bytes = (size_t)amqp_get_frame_max(publisher->connection.state);
-    if (outgoing_encode(outgoing, &publisher->encoder, frame_max_bytes, &properties))
-        channel_publish(channel, &publisher->connection, outgoing, &properties);
-    else
+    g_queue_unlink(&publisher->waiting, &outgoing->link);
+    if (!outgoing_encode(outgoing, &publisher->encoder, frame_max_bytes, &properties)) {
         finish(publisher, outgoing,
                &(outboxd_result){.verdict = OUTBOXD_REJECTED, .summary = publisher->encoder.problem});
+        return;
+    }
+    channel_begin(channel, &publisher->connection, outgoing, &properties);
+    publisher->writing = channel;
+    publisher->room_bytes -= TYPICAL_FRAMING_BYTES;
 }
 
-/* Stops when the socket is full: a publish that blocks could not hear why the broker has stopped reading. */
+static bool has_room(Publisher *publisher)
+{
+    if (!publisher->connection.state)
+        return false;
+    if (publisher->room_bytes <= 0 && connection_is_writable(&publisher->connection))
+        publisher->room_bytes = WRITE_BURST_BYTES;
+    publisher->congested = publisher->room_bytes <= 0;
+    return !publisher->congested;
+}
+
+/* Returns whether the next message may follow. */
+static bool write_body(Publisher *publisher)
+{
+    while (channel_unfinished(publisher->writing)) {
+        if (!has_room(publisher))
+            return false;
+        publisher->room_bytes -=
+            (gssize)channel_continue(publisher->writing, &publisher->connection, WRITE_BURST_BYTES);
+    }
+    return true;
+}
+
+/* Stops when the socket is full: a write that blocks could not hear why the broker has stopped reading. */
 static void publish_waiting(Publisher *publisher)
 {
-    Connection *connection = &publisher->connection;
-    size_t burst_bytes = WRITE_BURST_BYTES;
     publisher->congested = false;
-    if (!publisher->waiting.head || publisher->blocked)
+    publisher->room_bytes = 0;
+    if (!publisher->waiting.head && !channel_unfinished(publisher->writing))
         return;
 
-    connection_cork(connection, true);
-    for (GList *link = publisher->waiting.head, *next; link && connection->state; link = next) {
-        next = link->next;
+    connection_cork(&publisher->connection, true);
+    GList *link = publisher->blocked ? NULL : publisher->waiting.head;
+    while (write_body(publisher) && link) {
         Outgoing *outgoing = link->data;
+        link = link->next;
         Channel *channel = choose_channel(publisher, outgoing);
-        if (!channel)
-            continue;
-        if (burst_bytes >= WRITE_BURST_BYTES) {
-            publisher->congested = !connection_is_writable(connection);
-            if (publisher->congested)
-                break;
-            burst_bytes = 0;
-        }
-        burst_bytes += outgoing->event->payload.size + TYPICAL_FRAMING_BYTES;
-        g_queue_unlink(&publisher->waiting, link);
-        publish(publisher, channel, outgoing);
+        if (channel && !has_room(publisher))
+            break;
+        if (channel)
+            begin(publisher, channel, outgoing);
     }
-    connection_cork(connection, false);
+    connection_cork(&publisher->connection, false);
 }
 
 void publisher_send(void *state, const outboxd_event *event)

@@ -127,6 +127,15 @@ def test_a_memory_alarm_costs_only_time(broker, queue, outboxd, writer):
     writer.check(take_ids(broker, queue), max_duplicates=None)
 
 
+def test_an_alarm_is_noticed_in_the_middle_of_a_large_message(broker, queue, outboxd, writer):
+    with memory_alarm(broker):
+        writer.write(payload=b"x" * 20_000_000)
+        outboxd.start()
+        wait_for(lambda: "blocked" in outboxd.run("status").stdout, "status says blocked", timeout=20)
+    outboxd.wait_for_status(pending=0, dead_letters=1)
+    assert "larger than" in outboxd.dead_letters()[0]["error"]
+
+
 def test_broker_and_relay_killed_under_load(broker, queue, outboxd, writer, db):
     quorum_queue = broker.create_queue(arguments={"x-queue-type": "quorum"})
     outboxd.transport(timeout="2s")
