@@ -1,0 +1,65 @@
+/* An event in hand: read from an outbox and not yet settled. It belongs to the loop, except that `view` and the
+ * answer are lent to a plugin's thread while it is sent. */
+#pragma once
+
+#include "base/clock.h"
+
+#include <glib.h>
+#include <outboxd/plugin.h>
+
+/* Beside the verdicts of plugins: the plugin was closed with the event in its care. */
+#define VERDICT_CANCELLED ((outboxd_verdict)(OUTBOXD_RETURNED + 1))
+
+/* What a plugin said beyond the verdict. Confirms seldom have one. */
+typedef struct {
+    char *summary;
+    GBytes *response;
+    Micros retry_after;
+    bool destination_alive;
+} Answer;
+
+/* Where the row lies, in PostgreSQL's binary formats: the quickest way back to it. */
+typedef struct {
+    uint8_t xmin[4];
+    uint8_t ctid[6];
+} RowAddress;
+
+typedef struct Event Event;
+typedef struct KeyQueue KeyQueue;
+typedef struct Route Route;
+
+struct Event {
+    outboxd_event view; /* First, so that a plugin's pointer leads back here. */
+    int64_t seq;
+    Micros first_attempt_at; /* 0 if never tried. */
+    Micros not_before;
+    const char *defect; /* Static text: why it cannot be sent at all. */
+    Answer *answer;
+    uint32_t size_bytes;
+    uint32_t key_hash;
+    RowAddress address;
+    uint8_t verdict;    /* 0 until its send has ended. */
+    bool parked;        /* It has a row in outboxd.parked. */
+    bool failed_before; /* It has counted toward the breaker once. */
+    bool needs_token;   /* Sending it is a retry within the budget. */
+    bool put_back;      /* An outage has sent it back to its queue. */
+
+    uint32_t epoch; /* The window's own, like the links below. */
+    uint32_t slot;  /* The sender's own. */
+    Route *route;
+    KeyQueue *key;
+    Event *next;           /* In its key's queue. */
+    Event *lower, *higher; /* Among all events in hand, by seq. */
+};
+
+/* Copies all that `view` points to, into one allocation. The input needs no NUL after a key or payload. */
+Event *event_new(const outboxd_event *view);
+/* The same event with another view. Frees the old one, which `view` may point into. */
+Event *event_reshape(Event *event, const outboxd_event *view);
+void event_free(Event *event);
+
+void event_set_answer(Event *event, const outboxd_result *result);
+void event_clear_answer(Event *event);
+
+/* The value of the first header of that name, in any letter case, or NULL. */
+const char *event_header(const outboxd_event *view, const char *name);

@@ -1,0 +1,96 @@
+#include "core/failure.h"
+
+Micros failure_backoff(const Policy *policy, uint32_t attempts, GRand *random)
+{
+    double ceiling = (double)policy->backoff_base * (double)(1ULL << MIN(attempts, 62));
+    return (Micros)(g_rand_double(random) * MIN(ceiling, (double)policy->backoff_cap));
+}
+
+/* With little traffic, an outage looks like a bad event: only a confirm of another event tells them apart. */
+static bool is_exhausted(const Event *event, const Gate *gate, Micros now)
+{
+    return event->view.attempts >= gate->policy->max_attempts &&
+           (event->answer->destination_alive || gate->last_confirm_at > event->first_attempt_at ||
+            now - event->first_attempt_at >= gate->policy->retry_for);
+}
+
+static Fate judge_failed(Event *event, Gate *gate, GRand *random, Micros now)
+{
+    if (event->answer->destination_alive)
+        gate_on_alive(gate);
+    else
+        gate_on_failure(gate, now, !event->failed_before);
+    event->failed_before = true;
+    Micros delay = failure_backoff(gate->policy, event->view.attempts, random);
+    if (gate->tripped)
+        return (Fate){FATE_WAIT, "failed", delay};
+    event->needs_token = true;
+    event->view.attempts = MIN(event->view.attempts + 1, (uint32_t)INT32_MAX);
+    return (Fate){is_exhausted(event, gate, now) ? FATE_DEAD : FATE_WAIT, "failed", delay};
+}
+
+static Fate judge_unavailable(Event *event, Gate *gate, GRand *random, Micros now)
+{
+    gate_on_failure(gate, now, true);
+    /* While other events keep the breaker closed, nothing else would slow down one that always gets this verdict. */
+    if (!gate->tripped && (event->put_back || event->parked))
+        return (Fate){FATE_WAIT, "unavailable", failure_backoff(gate->policy, 0, random)};
+    event->put_back = true;
+    return (Fate){FATE_REQUEUE, "unavailable", 0};
+}
+
+static Fate judge_verdict(Event *event, Gate *gate, GRand *random, Micros now)
+{
+    switch (event->verdict) {
+    case OUTBOXD_REJECTED:
+        event->view.attempts++;
+        return (Fate){FATE_DEAD, "rejected", 0};
+    case OUTBOXD_FAILED:
+        return judge_failed(event, gate, random, now);
+    case OUTBOXD_UNAVAILABLE:
+        return judge_unavailable(event, gate, random, now);
+    case OUTBOXD_THROTTLED:
+        gate_on_throttled(gate, now, event->answer->retry_after);
+        return (Fate){FATE_REQUEUE, "throttled", 0};
+    case VERDICT_CANCELLED:
+        /* Its request may still be running, so a lookup now could miss it. */
+        return (Fate){FATE_REQUEUE, "cancelled", gate->policy->timeout};
+    default:
+        return (Fate){FATE_REQUEUE, "returned", 0};
+    }
+}
+
+Fate failure_judge(Event *event, Gate *gate, GRand *random, Micros now)
+{
+    event->needs_token = false;
+    Fate fate = judge_verdict(event, gate, random, now);
+    if (event->verdict == OUTBOXD_FAILED || event->verdict == OUTBOXD_UNAVAILABLE)
+        fate.delay = MAX(fate.delay, event->answer->retry_after);
+    /* Only the database can carry a doubt past a rewind or a restart. */
+    if (fate.kind == FATE_REQUEUE && event->view.may_have_arrived && policy_tracks_doubt(gate->policy))
+        fate.kind = FATE_WAIT;
+    if (fate.kind == FATE_WAIT && event->view.may_have_arrived && gate->policy->on_unknown == UNKNOWN_DEAD_LETTER)
+        return (Fate){FATE_DEAD, "unknown", 0};
+    return fate;
+}
+
+static Fate turn_away(Event *event, Fate fate, const char *summary)
+{
+    event_set_answer(event, &(outboxd_result){.summary = summary});
+    return fate;
+}
+
+Fate failure_screen(Event *event, const Policy *policy, Micros now)
+{
+    if (event->defect)
+        return turn_away(event, (Fate){FATE_DEAD, "rejected", 0}, event->defect);
+    if (event->view.may_have_arrived && policy->on_unknown == UNKNOWN_DEAD_LETTER)
+        return turn_away(
+            event, (Fate){FATE_DEAD, "unknown", 0},
+            "it may have arrived before a crash or a restore; ask the destination, then replay or discard");
+    if (event->not_before > now)
+        return turn_away(event, (Fate){FATE_WAIT, "deferred", event->not_before - now},
+                         event->view.may_have_arrived ? "an earlier relay's request for it may still be running"
+                                                      : "its next_attempt_at lies ahead");
+    return (Fate){FATE_REQUEUE, NULL, 0};
+}

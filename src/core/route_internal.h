@@ -1,0 +1,21 @@
+/* Shared by the files that implement route.h. */
+#pragma once
+
+#include "core/route.h"
+
+#define DATABASE_RETRY_DELAY (250 * MILLISECOND)
+
+/* `seq` is the lowest that left memory unsettled, or SEQ_END. */
+void route_read_again_from(Route *route, int64_t seq);
+/* After a failure of the database, nothing that was read or sampled before can be trusted. */
+void route_start_over(Route *route);
+/* window_update, and the end of a spill. `key` may be gone afterwards. */
+void route_update_key(Route *route, KeyQueue *key);
+
+Micros route_read_deadline(const Route *route);
+Micros route_send_deadline(const Route *route, Micros now);
+Micros route_settle_deadline(const Route *route);
+
+Settlement *settlement_new(void);
+void settlement_free(Settlement *settlement);
+void route_finish_parkings(Route *route);
