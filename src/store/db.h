@@ -1,0 +1,50 @@
+/* A blocking connection to PostgreSQL, for one thread at a time. It connects when first used and after it broke.
+ * Settings are local to each transaction, so nothing is left on a pooler's connections. */
+#pragma once
+
+#include "base/clock.h"
+#include "config/config.h"
+#include "store/params.h"
+
+#include <libpq-fe.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGresult, PQclear)
+
+typedef struct Db Db;
+
+typedef struct {
+    const char *purpose; /* Static text, for application_name. */
+    const char *url;     /* Stands in for the configured one. */
+    Micros timeout;      /* Of each call; 0 for none. The connection is broken off if the server stays silent. */
+    bool by_index;       /* Plan as if every table were huge: an outbox is usually analysed while empty. */
+} DbOptions;
+
+Db *db_new(Config *config, DbOptions options);
+void db_free(Db *db);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Db, db_free)
+
+/* One statement, in one round trip. Outside db_begin it is a transaction of its own. `params` may be NULL. */
+PGresult *db_query(Db *db, const char *sql, const Params *params, GError **error);
+bool db_execute(Db *db, const char *sql, const Params *params, GError **error);
+/* Any number of statements as they stand, with none of our settings unless inside db_begin. */
+bool db_script(Db *db, const char *sql, GError **error);
+/* Any failure ends the transaction, as does db_free. */
+bool db_begin(Db *db, GError **error);
+bool db_commit(Db *db, GError **error);
+
+/* For calling libpq directly, within the deadline: db_enter, db_check for each result, db_leave. */
+PGconn *db_enter(Db *db, GError **error);
+bool db_check(Db *db, const PGresult *result, GError **error);
+/* After a failure, rolls back, or drops a connection that is in no state for that. Returns `succeeded`. */
+bool db_leave(Db *db, bool succeeded);
+/* Statements that open a transaction with our settings. The last returns a row. */
+const char *db_preamble(const Db *db);
+
+void db_disconnect(Db *db);
+/* From any thread: makes the call in progress fail. */
+void db_interrupt(Db *db);
+
+/* NULL, and `if_null`, for SQL's NULL. */
+const char *result_text(const PGresult *result, int row, int column);
+int64_t result_int(const PGresult *result, int row, int column, int64_t if_null);
+bool result_bool(const PGresult *result, int row, int column);

@@ -1,0 +1,73 @@
+#include "store/grants.h"
+
+#include "store/sql_text.h"
+
+#define EVERY_WRITE "SELECT, INSERT, UPDATE, DELETE"
+
+typedef struct {
+    RoleKind kind;
+    const char *privileges, *relation;
+} Grant;
+
+static const Grant own_grants[] = {
+    {ROLE_WRITER, "INSERT", "outboxd.outbox"},           {ROLE_WRITER, "SELECT, UPDATE", "outboxd.inbox"},
+    {ROLE_WRITER, "SELECT", "outboxd.inbox_state"},      {ROLE_WRITER, "INSERT", "outboxd.seen"},
+    {ROLE_RELAY, "SELECT", "outboxd.schema_version"},    {ROLE_RELAY, EVERY_WRITE, "outboxd.outbox"},
+    {ROLE_RELAY, "SELECT", "outboxd.outbox_seq_seq"},    {ROLE_RELAY, EVERY_WRITE, "outboxd.relay"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.transport"},      {ROLE_RELAY, "SELECT, UPDATE", "outboxd.orders"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.doubt"},          {ROLE_RELAY, "SELECT, INSERT, UPDATE", "outboxd.origin"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.parked"},         {ROLE_RELAY, EVERY_WRITE, "outboxd.delivered"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox"},          {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_state"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_receiver"},
+};
+
+static GArray *list_grants(RoleKind kind, const GPtrArray *outboxes)
+{
+    GArray *grants = g_array_new(false, false, sizeof(Grant));
+    for (size_t i = 0; i < G_N_ELEMENTS(own_grants); i++) {
+        if (own_grants[i].kind == kind)
+            g_array_append_val(grants, own_grants[i]);
+    }
+    for (unsigned i = 0; kind == ROLE_RELAY && outboxes && i < outboxes->len; i++) {
+        const Outbox *outbox = outboxes->pdata[i];
+        if (!outbox->section)
+            continue;
+        bool deletes = !outbox_fragment(outbox, "set_published") || section_find(outbox->section, "keep_delivered");
+        Grant adopted[] = {{kind, deletes ? "SELECT, UPDATE, DELETE" : "SELECT, UPDATE", outbox->table},
+                           {kind, "SELECT", outbox_fragment(outbox, "sequence")}};
+        g_array_append_vals(grants, adopted, G_N_ELEMENTS(adopted));
+    }
+    return grants;
+}
+
+void grants_append_sql(GString *sql, RoleKind kind, const char *role, const GPtrArray *outboxes)
+{
+    g_autofree char *name = sql_quote_name(role);
+    g_string_append_printf(sql, "GRANT USAGE ON SCHEMA outboxd TO %s;\n", name);
+    g_autoptr(GArray) grants = list_grants(kind, outboxes);
+    for (unsigned i = 0; i < grants->len; i++) {
+        const Grant *grant = &g_array_index(grants, Grant, i);
+        g_string_append_printf(sql, "GRANT %s ON %s TO %s;\n", grant->privileges, grant->relation, name);
+    }
+}
+
+bool grants_check(Db *db, const GPtrArray *outboxes, GError **error)
+{
+    g_autoptr(GArray) grants = list_grants(ROLE_RELAY, outboxes);
+    ArrayParam privileges = array_param_new(ARRAY_TEXT), relations = array_param_new(ARRAY_TEXT);
+    for (unsigned i = 0; i < grants->len; i++) {
+        const Grant *grant = &g_array_index(grants, Grant, i);
+        array_param_add(&privileges, grant->privileges, strlen(grant->privileges));
+        array_param_add(&relations, grant->relation, strlen(grant->relation));
+    }
+    g_auto(Params) params = {0};
+    params_add_array(&params, &privileges);
+    params_add_array(&params, &relations);
+    g_autoptr(PGresult) missing = db_query(db, sql_missing_grants, &params, error);
+    if (!missing || !result_text(missing, 0, 1))
+        return missing != NULL;
+    const char *role = result_text(missing, 0, 0);
+    return fail(error, ERROR_DENIED,
+                "permission denied: the role %s lacks %s; have the owner run `outboxd init --relay %s`", role,
+                result_text(missing, 0, 1), role);
+}

@@ -1,0 +1,97 @@
+#include "store/outbox.h"
+
+#include "store/schema.h"
+#include "store/sql_text.h"
+
+static const OutboxShape native_shape = {
+    .table = "outboxd.outbox",
+    .sequence = "outboxd.outbox_seq_seq",
+    .seq = "e.seq",
+    .topic = "e.topic",
+    .uuid = "e.id",
+    .foreign_id = "e.foreign_id",
+    .key = "e.key",
+    .type = "e.type",
+    .payload = "e.payload",
+    .payload_bytes = "e.payload_bytes",
+    .headers = "e.headers::text",
+    .created_at = "e.created_at",
+};
+
+static void define(Outbox *outbox, const char *name, const char *sql, const char *otherwise)
+{
+    g_hash_table_insert(outbox->fragments, (char *)name, g_strdup(sql ? sql : otherwise));
+}
+
+static void derive(Outbox *outbox, const char *name, const char *sql)
+{
+    g_hash_table_insert(outbox->fragments, (char *)name, sql_fill(sql, outbox->fragments, NULL));
+}
+
+Outbox *outbox_new(const Section *section, const OutboxShape *shape)
+{
+    Outbox *outbox = g_atomic_rc_box_new(Outbox);
+    *outbox = (Outbox){.name = g_strdup(section ? section->name : NATIVE_OUTBOX_NAME),
+                       .table = g_strdup(shape->table),
+                       .section = section,
+                       .has_retry_columns = shape->attempts || shape->next_attempt_at,
+                       .fragments = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free)};
+    define(outbox, "table", shape->table, NULL);
+    define(outbox, "sequence", shape->sequence, NULL);
+    define(outbox, "seq", shape->seq, NULL);
+    define(outbox, "topic", shape->topic, NULL);
+    define(outbox, "uuid", shape->uuid, "NULL::uuid");
+    define(outbox, "foreign_id", shape->foreign_id, "NULL::text");
+    define(outbox, "key", shape->key, "NULL::text");
+    define(outbox, "type", shape->type, "NULL::text");
+    define(outbox, "payload", shape->payload, "NULL::text");
+    define(outbox, "payload_bytes", shape->payload_bytes, "NULL::bytea");
+    define(outbox, "headers", shape->headers, "NULL::text");
+    define(outbox, "created_at", shape->created_at, "NULL::timestamptz");
+    define(outbox, "next_attempt_at", shape->next_attempt_at, "NULL::timestamptz");
+    define(outbox, "attempts", shape->attempts, "NULL::integer");
+    define(outbox, "pending", shape->pending, "true");
+    define(outbox, "set_published", shape->set_published, NULL);
+    define(outbox, "set_failure", shape->set_failure, NULL);
+
+    g_hash_table_insert(outbox->fragments, "outbox", sql_quote(shape->table));
+    g_hash_table_insert(outbox->fragments, "sequence_name", sql_quote(shape->sequence));
+    derive(outbox, "id", "coalesce({foreign_id}, {uuid}::text, '')");
+    derive(outbox, "lane", "(coalesce(hashtext({key} COLLATE \"C\"), {seq}) & 63)::integer");
+    derive(outbox, "row", sql_row);
+    derive(outbox, "remove", shape->set_published ? "UPDATE {table} e SET {set_published}" : "DELETE FROM {table} e");
+    derive(outbox, "record_failure", shape->set_failure ? sql_record_failure : "");
+    return outbox;
+}
+
+static void outbox_clear(void *data)
+{
+    Outbox *outbox = data;
+    g_free(outbox->name);
+    g_free(outbox->table);
+    g_hash_table_unref(outbox->fragments);
+}
+
+Outbox *outbox_ref(Outbox *outbox)
+{
+    return g_atomic_rc_box_acquire(outbox);
+}
+
+void outbox_unref(Outbox *outbox)
+{
+    g_atomic_rc_box_release_full(outbox, outbox_clear);
+}
+
+const char *outbox_fragment(const Outbox *outbox, const char *name)
+{
+    return g_hash_table_lookup(outbox->fragments, name);
+}
+
+GPtrArray *outboxes_resolve(Db *db, const Config *config G_GNUC_UNUSED, GError **error)
+{
+    if (!schema_check(db, error))
+        return NULL;
+    GPtrArray *outboxes = g_ptr_array_new_with_free_func((GDestroyNotify)outbox_unref);
+    g_ptr_array_add(outboxes, outbox_new(NULL, &native_shape));
+    return outboxes;
+}

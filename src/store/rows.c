@@ -1,0 +1,188 @@
+#include "store/rows.h"
+
+#include "base/flat_json.h"
+
+#include <endian.h>
+
+typedef enum {
+    /* sql/row.sql */
+    SEQ,
+    CTID,
+    XMIN,
+    UUID,
+    FOREIGN_ID,
+    TOPIC,
+    KEY,
+    TYPE,
+    PAYLOAD,
+    PAYLOAD_BYTES,
+    HEADERS,
+    CREATED_AT,
+    /* Where a table or a transport has use for them: */
+    ATTEMPTS,
+    WAIT,
+    DOUBT_AGE,
+    /* From outboxd.parked: */
+    MAY_HAVE_ARRIVED,
+    FIRST_ATTEMPT,
+    FAILED_BEFORE,
+    NEEDS_TOKEN,
+    COLUMNS,
+} Column;
+
+enum {
+    STREAM_HEADER_BYTES = 19,
+    UUID_BYTES = 16,
+    UUID_TEXT_BYTES = 37
+};
+#define POSTGRES_EPOCH (946684800 * SECOND)
+
+/* 0 where any size will do. */
+static const uint8_t fixed_sizes[COLUMNS] = {
+    [SEQ] = 8,           [CTID] = 6,       [XMIN] = 4,      [UUID] = UUID_BYTES,    [CREATED_AT] = 8,
+    [ATTEMPTS] = 4,      [WAIT] = 8,       [DOUBT_AGE] = 8, [MAY_HAVE_ARRIVED] = 1, [FIRST_ATTEMPT] = 8,
+    [FAILED_BEFORE] = 1, [NEEDS_TOKEN] = 1};
+
+void row_decoder_init(RowDecoder *decoder, const Policy *policy, Micros now)
+{
+    *decoder = (RowDecoder){policy, now, false, g_string_new(NULL), g_array_new(false, false, sizeof(outboxd_header))};
+}
+
+void row_decoder_fini(RowDecoder *decoder)
+{
+    g_string_free(decoder->text, true);
+    g_array_unref(decoder->headers);
+}
+
+static uint32_t read_32(const char *bytes)
+{
+    uint32_t value;
+    memcpy(&value, bytes, sizeof value);
+    return be32toh(value);
+}
+
+static int64_t read_64(outboxd_bytes field)
+{
+    return field.data ? (int64_t)((uint64_t)read_32(field.data) << 32 | read_32(field.data + 4)) : 0;
+}
+
+static bool read_flag(outboxd_bytes field)
+{
+    return field.data && *field.data;
+}
+
+/* Ends each field with a NUL, in the place of the next one's length. */
+static bool split_fields(char *at, const char *end, outboxd_bytes *fields, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        if (end - at < 4)
+            return false;
+        uint32_t size = read_32(at);
+        *at = '\0';
+        at += 4;
+        if (size == UINT32_MAX)
+            continue;
+        if (size > (size_t)(end - at) || (fixed_sizes[i] && size != fixed_sizes[i]))
+            return false;
+        fields[i] = (outboxd_bytes){at, size};
+        at += size;
+    }
+    return at == end && fields[SEQ].data && fields[CTID].data && fields[XMIN].data;
+}
+
+static void format_uuid(const char *bytes, char *text)
+{
+    static const char digits[] = "0123456789abcdef";
+    for (int i = 0; i < UUID_BYTES; i++) {
+        if (i == 4 || i == 6 || i == 8 || i == 10)
+            *text++ = '-';
+        *text++ = digits[(uint8_t)bytes[i] >> 4];
+        *text++ = digits[(uint8_t)bytes[i] & 15];
+    }
+    *text = '\0';
+}
+
+static bool read_headers(RowDecoder *decoder, outboxd_bytes json, outboxd_event *view)
+{
+    if (!json.size)
+        return true;
+    int count = flat_json_pairs(json.data, json.size, g_string_truncate(decoder->text, 0));
+    g_array_set_size(decoder->headers, MAX(count, 0));
+    outboxd_header *headers = (outboxd_header *)decoder->headers->data;
+    const char *text = decoder->text->str;
+    for (int i = 0; i < count; i++) {
+        headers[i].name = text;
+        headers[i].value = text += strlen(text) + 1;
+        text += strlen(text) + 1;
+    }
+    view->headers = headers;
+    view->header_count = decoder->headers->len;
+    return count >= 0;
+}
+
+static Micros sane_time(int64_t value)
+{
+    const int64_t limit = INT64_MAX / 4; /* PostgreSQL has infinite timestamps. */
+    return CLAMP(value, -limit, limit);
+}
+
+static void read_history(const RowDecoder *decoder, const outboxd_bytes *fields, Event *event)
+{
+    event->view.attempts = fields[ATTEMPTS].data ? MAX((int32_t)read_32(fields[ATTEMPTS].data), 0) : 0;
+    event->view.may_have_arrived = fields[DOUBT_AGE].data || read_flag(fields[MAY_HAVE_ARRIVED]);
+    Micros wait = sane_time(read_64(fields[WAIT]));
+    /* The earlier relay's request may still be running. */
+    if (fields[DOUBT_AGE].data)
+        wait = MAX(wait, decoder->policy->timeout - sane_time(read_64(fields[DOUBT_AGE])));
+    event->not_before = wait > 0 ? decoder->now + wait : 0;
+    event->parked = fields[NEEDS_TOKEN].data != NULL;
+    event->first_attempt_at = read_64(fields[FIRST_ATTEMPT]);
+    event->failed_before = read_flag(fields[FAILED_BEFORE]);
+    event->needs_token = read_flag(fields[NEEDS_TOKEN]);
+}
+
+static Event *build_event(RowDecoder *decoder, const outboxd_bytes *fields, unsigned count)
+{
+    char uuid[UUID_TEXT_BYTES] = "";
+    if (fields[UUID].data)
+        format_uuid(fields[UUID].data, uuid);
+    outboxd_event view = {
+        .id = fields[FOREIGN_ID].data ? fields[FOREIGN_ID].data : uuid,
+        .topic = fields[TOPIC].data ? fields[TOPIC].data : "",
+        .type = fields[TYPE].data,
+        .key = fields[KEY],
+        .payload = fields[fields[PAYLOAD_BYTES].data ? PAYLOAD_BYTES : PAYLOAD],
+        .payload_is_binary = fields[PAYLOAD_BYTES].data != NULL,
+        .created_at_us =
+            fields[CREATED_AT].data ? sane_time(read_64(fields[CREATED_AT])) + POSTGRES_EPOCH : decoder->now,
+    };
+    bool has_valid_headers = read_headers(decoder, fields[HEADERS], &view);
+    Event *event = event_new(&view);
+    event->seq = read_64(fields[SEQ]);
+    memcpy(event->address.ctid, fields[CTID].data, sizeof event->address.ctid);
+    memcpy(event->address.xmin, fields[XMIN].data, sizeof event->address.xmin);
+    if (!has_valid_headers)
+        event->defect = "its headers are not a JSON object; correct the row, then replay it";
+    else if (!*view.id)
+        event->defect = "it has no id; correct the row";
+    if (count > ATTEMPTS)
+        read_history(decoder, fields, event);
+    return event;
+}
+
+bool row_decode(RowDecoder *decoder, char *message, size_t size, Event **event)
+{
+    *event = NULL;
+    size_t skip = decoder->started ? 0 : STREAM_HEADER_BYTES;
+    decoder->started = true;
+    if (size < skip + 2)
+        return false;
+    unsigned count = (uint8_t)message[skip] << 8 | (uint8_t)message[skip + 1];
+    if (count == UINT16_MAX)
+        return true;
+    outboxd_bytes fields[COLUMNS] = {0};
+    if (count > COLUMNS || !split_fields(message + skip + 2, message + size, fields, count))
+        return false;
+    *event = build_event(decoder, fields, count);
+    return true;
+}

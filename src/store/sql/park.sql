@@ -1,0 +1,42 @@
+-- $2: a JSON array, whose errors and responses are in base64. $3: dead letters hold their keys. $4: the reply inbox.
+WITH given AS (
+    SELECT seq, id, dead, class, attempts, first_attempt_us, failed_before, needs_token, may_have_arrived,
+           now() + delay_us * interval '1 microsecond' AS next_attempt_at,
+           outboxd.readable(decode(error, 'base64')) AS error, decode(response, 'base64') AS response,
+           outboxd.readable(decode(correlation_id, 'base64')) AS correlation_id
+    FROM json_to_recordset($2) AS (seq bigint, id text, dead boolean, class text, attempts integer, delay_us bigint,
+        first_attempt_us bigint, failed_before boolean, needs_token boolean, may_have_arrived boolean, error text,
+        response text, correlation_id text)
+    WHERE (SELECT outboxd.fence($1))
+), found AS (
+    SELECT g.*, r.* FROM given g, LATERAL (
+        SELECT {topic} AS topic, {key} AS key, {type} AS type, {lane} AS lane FROM {table} e
+        WHERE {seq} = g.seq AND {id} = g.id AND {pending} OFFSET 0) r
+), written AS (
+    INSERT INTO outboxd.parked AS p (outbox, seq, event_id, topic, key, lane, transport, state, releasing, class, error,
+        response, correlation_id, attempts, first_attempt_us, failed_before, needs_token, may_have_arrived, next_attempt_at)
+    SELECT {outbox}, seq, id, topic, key, lane, {transport}, CASE WHEN dead THEN 'dead' ELSE 'waiting' END,
+           dead AND NOT $3, class, error, response, correlation_id, attempts, first_attempt_us, failed_before,
+           needs_token, may_have_arrived, next_attempt_at
+    FROM found
+    ON CONFLICT (outbox, seq) DO UPDATE SET
+        (event_id, topic, key, lane, transport, state, holds, releasing, class, error, response, correlation_id, attempts,
+         first_attempt_us, failed_before, needs_token, may_have_arrived, parked_at, next_attempt_at) =
+        (excluded.event_id, excluded.topic, excluded.key, excluded.lane, excluded.transport, excluded.state, true,
+         excluded.releasing, excluded.class, excluded.error, excluded.response, excluded.correlation_id, excluded.attempts,
+         excluded.first_attempt_us, excluded.failed_before, excluded.needs_token, excluded.may_have_arrived, now(),
+         excluded.next_attempt_at)
+    -- An operator who skipped the event meanwhile has the last word.
+    WHERE p.state <> 'dead' OR p.event_id <> excluded.event_id
+    RETURNING seq
+), resolved AS (
+    -- The doubt moves to the parked row, where a replay can lift it.
+    UPDATE outboxd.doubt d SET seqs = d.seqs - mine.seqs
+    FROM (SELECT range_agg(int8range(seq, seq, '[]')) AS seqs FROM found WHERE may_have_arrived) mine
+    WHERE d.outbox = {outbox} AND d.relay IS NULL AND d.seqs && mine.seqs
+){record_failure}
+SELECT (SELECT count(*) FROM written), count(outboxd.inbox_put(
+    $4, id || '/dead-letter/' || gen_random_uuid(), key, coalesce(response, ''), jsonb_build_object(
+        'outcome', 'dead-letter', 'event-id', id, 'topic', topic, 'type', type, 'transport', {transport},
+        'class', class, 'summary', error)))
+FROM found WHERE dead AND $4::text IS NOT NULL AND seq IN (SELECT seq FROM written)

@@ -1,0 +1,27 @@
+WITH asked AS (
+    SELECT seq, state FROM outboxd.parked p WHERE outbox = {outbox} AND releasing AND {mine}
+    ORDER BY seq LIMIT 10000 FOR UPDATE
+), cleared AS (
+    DELETE FROM outboxd.parked
+    WHERE outbox = {outbox} AND seq = ANY (ARRAY(SELECT seq FROM asked WHERE state = 'cleared'))
+), let_go AS (
+    UPDATE outboxd.parked SET holds = false, releasing = false
+    WHERE outbox = {outbox} AND seq = ANY (ARRAY(SELECT seq FROM asked WHERE state <> 'cleared'))
+)
+SELECT min(seq), EXISTS (SELECT FROM outboxd.parked WHERE outbox = {outbox}),
+       CASE WHEN count(*) = 10000 THEN 0 ELSE (
+           SELECT (extract(epoch FROM next_attempt_at - now()) * 1e6)::bigint FROM outboxd.parked p
+           WHERE outbox = {outbox} AND state = 'waiting' AND next_attempt_at > now() AND {mine}
+           ORDER BY next_attempt_at LIMIT 1) END
+FROM asked;
+
+COPY (SELECT r.*, p.attempts, NULL::bigint, {doubt_age_of_p}, p.may_have_arrived, p.first_attempt_us, p.failed_before,
+             p.needs_token
+      FROM outboxd.parked p,
+           LATERAL (SELECT {row} FROM {table} e WHERE {seq} = p.seq AND {id} = p.event_id AND {pending} OFFSET 0) r
+      WHERE p.outbox = {outbox} AND p.state = 'waiting' AND p.next_attempt_at <= now() AND {mine}
+        AND ({with_charged} OR NOT p.needs_token) AND NOT coalesce(p.seq = ANY ({in_hand}), false)
+        AND NOT EXISTS (SELECT FROM outboxd.parked h
+                        WHERE h.holds AND h.key_hash = p.key_hash AND h.seq < p.seq
+                          AND coalesce(h.outbox = p.outbox AND h.key = p.key AND {holder_routed}, false) OFFSET 0)
+      ORDER BY p.next_attempt_at LIMIT {limit}) TO STDOUT (FORMAT binary);
