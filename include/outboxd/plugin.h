@@ -53,7 +53,7 @@ typedef struct outboxd_event {
     int64_t created_at_us;  /* Since the Unix epoch. */
     uint32_t attempts;      /* Attempts spent so far. */
     bool payload_is_binary; /* It came from a bytea column, and need not be UTF-8. */
-    bool may_have_arrived;  /* An earlier send ended without a clear answer. */
+    bool may_have_arrived;  /* An earlier send had no clear answer. Survives crashes only with `looks_up`. */
     bool follows;           /* The event given to `send` just before has the same key; see `key_depth`. */
 } outboxd_event;
 
@@ -75,7 +75,8 @@ typedef struct outboxd_result {
     const char *summary;
     /* The destination's answer. Stored with the event (as its receipt, if confirmed) and never logged. */
     outboxd_bytes response;
-    int64_t retry_after_ms; /* Throttled: how long to wait; 0 leaves it to the host. */
+    /* Throttled: how long the transport waits. Failed: the least that the event waits. 0 leaves it to the host. */
+    int64_t retry_after_ms;
     bool may_have_arrived;  /* Not confirmed, yet the destination may have acted on it. */
     bool destination_alive; /* Failed, in a way that rules out an outage (an unknown topic, say). */
 } outboxd_result;
