@@ -1,0 +1,116 @@
+# Everything but the commands is a library, which the unit tests link too.
+noinst_LIBRARIES += src/liboutboxd.a
+bin_PROGRAMS += outboxd
+
+OUTBOXD_CPPFLAGS = $(AM_CPPFLAGS) -include config.h -I$(srcdir)/src -Isrc -DPLUGIN_DIR='"$(plugindir)"' \
+	$(DAEMON_CFLAGS) $(JANSSON_CFLAGS) $(MICROHTTPD_CFLAGS)
+OUTBOXD_LIBS = src/liboutboxd.a $(DAEMON_LIBS) $(JANSSON_LIBS) $(MICROHTTPD_LIBS) $(GLIB_LIBS)
+
+src_liboutboxd_a_CPPFLAGS = $(OUTBOXD_CPPFLAGS)
+src_liboutboxd_a_SOURCES = $(LIBRARY_FILES)
+nodist_src_liboutboxd_a_SOURCES = src/store/embedded_sql.c src/store/embedded_sql.h
+
+outboxd_CPPFLAGS = $(OUTBOXD_CPPFLAGS)
+outboxd_SOURCES = $(COMMAND_FILES)
+# Nothing calls jemalloc by name, so a linker that drops unneeded libraries must be told to keep it.
+outboxd_LDFLAGS = -Wl,--no-as-needed
+outboxd_LDADD = $(OUTBOXD_LIBS) $(JEMALLOC_LIBS)
+
+BUILT_SOURCES += src/store/embedded_sql.h
+CLEANFILES += src/store/embedded_sql.c src/store/embedded_sql.h
+EXTRA_DIST += src/store/embed-sql $(SQL_FILES)
+
+src/store/embedded_sql.c: src/store/embed-sql $(SQL_FILES) $(srcdir)/src/local.mk
+	$(AM_V_GEN)$(MKDIR_P) src/store && $(SHELL) $(srcdir)/src/store/embed-sql source $(srcdir) $(SQL_FILES) >$@
+src/store/embedded_sql.h: src/store/embed-sql $(srcdir)/src/local.mk
+	$(AM_V_GEN)$(MKDIR_P) src/store && $(SHELL) $(srcdir)/src/store/embed-sql header $(srcdir) $(SQL_FILES) >$@
+
+LIBRARY_FILES =
+LIBRARY_FILES += src/base/clock.c src/base/clock.h
+LIBRARY_FILES += src/base/error.c src/base/error.h
+LIBRARY_FILES += src/base/flat_json.c src/base/flat_json.h
+LIBRARY_FILES += src/base/log.c src/base/log.h
+LIBRARY_FILES += src/base/template.c src/base/template.h
+LIBRARY_FILES += src/base/text.c src/base/text.h
+LIBRARY_FILES += src/base/watchdog.c src/base/watchdog.h
+LIBRARY_FILES += src/base/worker.c src/base/worker.h
+LIBRARY_FILES += src/core/cursor.c src/core/cursor.h
+LIBRARY_FILES += src/core/event.c src/core/event.h
+LIBRARY_FILES += src/core/failure.c src/core/failure.h
+LIBRARY_FILES += src/core/gate.c src/core/gate.h
+LIBRARY_FILES += src/core/lanes.h
+LIBRARY_FILES += src/core/lease.c src/core/lease.h
+LIBRARY_FILES += src/core/policy.h
+LIBRARY_FILES += src/core/route.c src/core/route.h
+LIBRARY_FILES += src/core/route_internal.h
+LIBRARY_FILES += src/core/route_read.c
+LIBRARY_FILES += src/core/route_send.c
+LIBRARY_FILES += src/core/route_settle.c
+LIBRARY_FILES += src/core/window.c src/core/window.h
+LIBRARY_FILES += src/config/config.c src/config/config.h
+LIBRARY_FILES += src/config/ini_file.c src/config/ini_file.h
+LIBRARY_FILES += src/config/options.c src/config/options.h
+LIBRARY_FILES += src/config/section.c src/config/section.h
+LIBRARY_FILES += src/config/substitute.c src/config/substitute.h
+LIBRARY_FILES += src/config/transport.c src/config/transport.h
+LIBRARY_FILES += src/config/units.c src/config/units.h
+LIBRARY_FILES += src/store/bell.c src/store/bell.h
+LIBRARY_FILES += src/store/connect.c src/store/connect.h
+LIBRARY_FILES += src/store/db.c src/store/db.h
+LIBRARY_FILES += src/store/grants.c src/store/grants.h
+LIBRARY_FILES += src/store/heartbeat.c src/store/heartbeat.h
+LIBRARY_FILES += src/store/outbox.c src/store/outbox.h
+LIBRARY_FILES += src/store/params.c src/store/params.h
+LIBRARY_FILES += src/store/routing.c src/store/routing.h
+LIBRARY_FILES += src/store/rows.c src/store/rows.h
+LIBRARY_FILES += src/store/schema.c src/store/schema.h
+LIBRARY_FILES += src/store/source.c src/store/source.h
+LIBRARY_FILES += src/store/source_read.c
+LIBRARY_FILES += src/store/source_settle.c
+LIBRARY_FILES += src/store/sql_text.c src/store/sql_text.h
+LIBRARY_FILES += src/host/binding.c src/host/binding.h
+LIBRARY_FILES += src/host/format.c src/host/format.h
+LIBRARY_FILES += src/host/plugin.c src/host/plugin.h
+LIBRARY_FILES += src/host/sender.c src/host/sender.h
+LIBRARY_FILES += src/host/services.c src/host/services.h
+LIBRARY_FILES += src/daemon/db_worker.c src/daemon/db_worker.h
+LIBRARY_FILES += src/daemon/doorbell.c src/daemon/doorbell.h
+LIBRARY_FILES += src/daemon/drain.c src/daemon/drain.h
+LIBRARY_FILES += src/daemon/loader.c src/daemon/loader.h
+LIBRARY_FILES += src/daemon/membership.c src/daemon/membership.h
+LIBRARY_FILES += src/daemon/outcomes.c src/daemon/outcomes.h
+LIBRARY_FILES += src/daemon/pipeline.c src/daemon/pipeline.h
+LIBRARY_FILES += src/daemon/relay.c src/daemon/relay.h
+LIBRARY_FILES += src/daemon/setup.c src/daemon/setup.h
+LIBRARY_FILES += src/daemon/sweeper.c src/daemon/sweeper.h
+LIBRARY_FILES += src/daemon/transport.c src/daemon/transport.h
+
+COMMAND_FILES =
+COMMAND_FILES += src/cli/cli.c src/cli/cli.h
+COMMAND_FILES += src/cli/commands.h
+COMMAND_FILES += src/cli/init.c
+COMMAND_FILES += src/cli/main.c
+COMMAND_FILES += src/cli/run.c
+
+SQL_FILES =
+SQL_FILES += src/store/sql/doubt_age.sql
+SQL_FILES += src/store/sql/has_work.sql
+SQL_FILES += src/store/sql/heartbeat.sql
+SQL_FILES += src/store/sql/leave.sql
+SQL_FILES += src/store/sql/missing_grants.sql
+SQL_FILES += src/store/sql/not_parked.sql
+SQL_FILES += src/store/sql/park.sql
+SQL_FILES += src/store/sql/read.sql
+SQL_FILES += src/store/sql/record_failure.sql
+SQL_FILES += src/store/sql/record_in_hand.sql
+SQL_FILES += src/store/sql/review.sql
+SQL_FILES += src/store/sql/row.sql
+SQL_FILES += src/store/sql/sample.sql
+SQL_FILES += src/store/sql/schema/delivery.sql
+SQL_FILES += src/store/sql/schema/inbox.sql
+SQL_FILES += src/store/sql/schema/outbox.sql
+SQL_FILES += src/store/sql/schema/relay.sql
+SQL_FILES += src/store/sql/schema/version.sql
+SQL_FILES += src/store/sql/settle_by_address.sql
+SQL_FILES += src/store/sql/settle_by_id.sql
+SQL_FILES += src/store/sql/sweep.sql

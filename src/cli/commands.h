@@ -1,0 +1,6 @@
+#pragma once
+
+#include "cli/cli.h"
+
+bool command_init(Cli *cli, GError **error);
+bool command_run(Cli *cli, GError **error);

@@ -1,0 +1,6 @@
+/* Decides when `run --drain` is done. The database has the answer, since other relays may hold some of the work. */
+#pragma once
+
+#include "daemon/pipeline.h"
+
+Part *drain_start(Pipeline *pipeline);

@@ -1,0 +1,131 @@
+#include "daemon/pipeline.h"
+
+#include "daemon/doorbell.h"
+#include "daemon/drain.h"
+#include "daemon/sweeper.h"
+#include "daemon/transport.h"
+
+#define DATABASE_ERROR_SHOWN_FOR (5 * SECOND)
+
+#define FOR_EACH_PART(part, pipeline)                                                                                  \
+    for (unsigned index = 0; index < (pipeline)->parts->len && ((part) = (pipeline)->parts->pdata[index]); index++)
+
+Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, bool draining)
+{
+    Pipeline *pipeline = g_new(Pipeline, 1);
+    *pipeline = (Pipeline){loop, setup, mandate, draining, .parts = g_ptr_array_new(), .feeds = g_ptr_array_new()};
+    pipeline->chores = pipeline_start_db_worker(pipeline, "chores");
+    for (unsigned i = 0; i < setup->transports->len; i++)
+        g_ptr_array_add(pipeline->parts, transport_start(pipeline, setup->transports->pdata[i]));
+    for (unsigned i = 0; i < pipeline->feeds->len; i++)
+        g_ptr_array_add(pipeline->parts, sweeper_start(pipeline, pipeline->feeds->pdata[i]));
+    if (draining)
+        g_ptr_array_add(pipeline->parts, drain_start(pipeline));
+    else if (pipeline->feeds->len)
+        g_ptr_array_add(pipeline->parts, doorbell_start(pipeline));
+    return pipeline;
+}
+
+Micros pipeline_step(Pipeline *pipeline, Micros now)
+{
+    Micros deadline = NEVER;
+    Part *part;
+    FOR_EACH_PART (part, pipeline) {
+        Micros due = part->type->step ? part->type->step(part, now) : NEVER;
+        deadline = MIN(deadline, due);
+    }
+    return deadline;
+}
+
+bool pipeline_has_handed_over(const Pipeline *pipeline)
+{
+    const Part *part;
+    FOR_EACH_PART (part, pipeline) {
+        if (part->type->has_handed_over && !part->type->has_handed_over(part))
+            return false;
+    }
+    return true;
+}
+
+bool pipeline_is_idle(const Pipeline *pipeline)
+{
+    const Part *part;
+    FOR_EACH_PART (part, pipeline) {
+        if (part->type->is_idle && !part->type->is_idle(part))
+            return false;
+    }
+    return true;
+}
+
+void pipeline_cancel(Pipeline *pipeline)
+{
+    Part *part;
+    FOR_EACH_PART (part, pipeline) {
+        if (part->type->cancel)
+            part->type->cancel(part);
+    }
+}
+
+void pipeline_report(const Pipeline *pipeline, json_t *report, Micros now)
+{
+    if (pipeline->database_error && now < pipeline->database_error_at + DATABASE_ERROR_SHOWN_FOR)
+        json_object_set_new(report, "database_error", json_string(pipeline->database_error));
+    const Part *part;
+    FOR_EACH_PART (part, pipeline) {
+        if (part->type->report)
+            part->type->report(part, report, now);
+    }
+}
+
+void pipeline_stop(Pipeline *pipeline)
+{
+    pipeline->stopping = true;
+    Part *part;
+    FOR_EACH_PART (part, pipeline) {
+        if (part->type->stop)
+            part->type->stop(part);
+    }
+    db_worker_stop(pipeline->chores);
+}
+
+void pipeline_free(Pipeline *pipeline)
+{
+    Part *part;
+    FOR_EACH_PART (part, pipeline) {
+        part->type->free(part);
+    }
+    g_ptr_array_unref(pipeline->parts);
+    g_ptr_array_unref(pipeline->feeds);
+    setup_free(pipeline->setup);
+    g_clear_error(&pipeline->fatal);
+    g_free(pipeline->database_error);
+    g_free(pipeline);
+}
+
+void pipeline_on_thread_stopped(void *pipeline)
+{
+    ((Pipeline *)pipeline)->threads--;
+}
+
+DbWorker *pipeline_start_db_worker(Pipeline *pipeline, const char *purpose)
+{
+    Config *config = pipeline->setup->config;
+    pipeline->threads++;
+    return db_worker_start(pipeline->loop, config, relay_db_options(config, purpose), pipeline_on_thread_stopped,
+                           pipeline);
+}
+
+void pipeline_on_database_error(Pipeline *pipeline, const LogFields *fields, const GError *error)
+{
+    /* The heartbeat reports a lost lease. */
+    if (pipeline->stopping || pipeline->fatal || error_is(error, ERROR_FENCED))
+        return;
+    if (error_is(error, ERROR_SCHEMA) || (pipeline->draining && error_is(error, ERROR_DENIED))) {
+        pipeline->fatal = g_error_copy(error);
+        return;
+    }
+    log_warning(fields, "%s; trying again", error->message);
+    g_free(pipeline->database_error);
+    pipeline->database_error = g_utf8_make_valid(error->message, -1);
+    pipeline->database_error_at = clock_now();
+}

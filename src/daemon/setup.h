@@ -1,0 +1,19 @@
+/* All that a relay runs from: a configuration, its plugins, and the tables that it names. */
+#pragma once
+
+#include "host/binding.h"
+#include "store/outbox.h"
+
+typedef struct {
+    Config *config;
+    GPtrArray *transports; /* Of Binding, in the order of config->transports. */
+    GPtrArray *inboxes;    /* Of Binding. */
+    GPtrArray *outboxes;   /* Of Outbox; NULL until resolved. */
+} Setup;
+
+/* Everything that can be checked without a network. */
+Setup *setup_load(const char *path, GError **error);
+/* Blocks. Checks the schema, the tables and the grants. */
+bool setup_resolve(Setup *setup, Db *db, GError **error);
+void setup_free(Setup *setup);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Setup, setup_free)
