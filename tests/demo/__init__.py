@@ -1,0 +1,1 @@
+"""`./dev demo`: invoices get through an integrator's maintenance window, each exactly once."""
