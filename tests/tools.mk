@@ -20,6 +20,8 @@ BENCH_TOOLS += tests/bench/bare_amqp
 tests_bench_bare_amqp_SOURCES = tests/bench/bare_amqp.c
 tests_bench_bare_amqp_CFLAGS = $(AM_CFLAGS) $(AMQP_CFLAGS)
 tests_bench_bare_amqp_LDADD = $(GLIB_LIBS) $(AMQP_LIBS)
+endif
+
 if WITH_HTTP
 BENCH_TOOLS += tests/bench/curl_loop
 tests_bench_curl_loop_SOURCES = tests/bench/curl_loop.c
