@@ -62,6 +62,18 @@ static bool bind_all(Section *section, const outboxd_option *options, GError **e
     return section_bind(section, options, error) && section_check_complete(section, error);
 }
 
+static bool bind_inbox(Section *section, GError **error)
+{
+    if (!section_bind(section, inbox_options, error))
+        return false;
+    if (section_number(section, "remember_ids") < section_number(section, "keep_processed"))
+        return section_fail(section, "remember_ids", error, "must be at least keep_processed, which is %s",
+                            section_text(section, "keep_processed"));
+    return section_require(section, "max_attempts", 1, "1", error) &&
+           section_require(section, "timeout", 1, "1ms", error) &&
+           section_require(section, "connect_timeout", 1, "1ms", error);
+}
+
 static bool add_section(Config *config, Section *section, GError **error)
 {
     if (g_str_equal(section->kind, "outboxd")) {
@@ -78,7 +90,7 @@ static bool add_section(Config *config, Section *section, GError **error)
     }
     if (g_str_equal(section->kind, "inbox")) {
         g_ptr_array_add(config->inboxes, section);
-        return section_bind(section, inbox_options, error);
+        return bind_inbox(section, error);
     }
     TransportConfig *transport = transport_config_new(section, error);
     if (transport)

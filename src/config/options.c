@@ -83,9 +83,12 @@ const outboxd_option outbox_options[] = {
 };
 
 const outboxd_option inbox_options[] = {
-    FLAGGED("plugin", OUTBOXD_REQUIRED, "http, kafka, amqp, another name in plugin_dir, or a path"),
+    FLAGGED("plugin", OUTBOXD_REQUIRED, "http, kafka, amqp, none, another name in plugin_dir, or a path"),
     OPTION("timeout", OUTBOXD_DURATION, "30s", "deadline of one request to the source"),
     OPTION("connect_timeout", OUTBOXD_DURATION, "5s", "deadline of one connect"),
+    OPTION("max_attempts", OUTBOXD_INTEGER, "8", "calls of inbox_fail before a message is quarantined"),
+    OPTION("backoff_base", OUTBOXD_DURATION, "1s", "a failed message waits up to min(cap, base * 2^attempts)"),
+    OPTION("backoff_cap", OUTBOXD_DURATION, "30s", "the longest wait between attempts"),
     OPTION("keep_processed", OUTBOXD_DURATION, "30d", "how long processed messages keep their payloads"),
     OPTION("remember_ids", OUTBOXD_DURATION, "forever", "how long a message id marks a duplicate"),
     {0},

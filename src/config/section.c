@@ -233,3 +233,14 @@ bool section_require(const Section *section, const char *key, int64_t least, con
     const Setting *setting = section_find(section, key);
     return !setting || setting->number >= least || section_fail(section, key, error, "must be at least %s", least_text);
 }
+
+bool section_equal(const Section *section, const Section *other)
+{
+    bool equal = g_strcmp0(section->name, other->name) == 0 && section->settings->len == other->settings->len;
+    for (unsigned i = 0; equal && i < section->settings->len; i++) {
+        const Setting *ours = section->settings->pdata[i], *theirs = other->settings->pdata[i];
+        equal = g_str_equal(ours->public.name, theirs->public.name) &&
+                g_strcmp0(ours->public.value, theirs->public.value) == 0;
+    }
+    return equal;
+}

@@ -39,6 +39,9 @@ const char *section_text(const Section *section, const char *key);
 /* See outboxd_option_type; 0 with neither value nor default. */
 int64_t section_number(const Section *section, const char *key);
 
+/* Whether two bound sections have the same name, and the same values in the same order. */
+bool section_equal(const Section *section, const Section *other);
+
 /* A usage error at the line of `key`, or of the section if that is NULL or not set. Always returns false. */
 bool section_fail(const Section *section, const char *key, GError **error, const char *format, ...) G_GNUC_PRINTF(4, 5);
 /* Fails unless the number is at least `least`, which a user would write as `least_text`. */

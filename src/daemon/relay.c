@@ -5,6 +5,7 @@
  * Winding down takes all lanes from the pipeline, and cancels its sends if they take too long. */
 #include "daemon/relay.h"
 
+#include "daemon/inboxes.h"
 #include "daemon/loader.h"
 #include "daemon/membership.h"
 
@@ -30,6 +31,7 @@ typedef struct {
     Micros load_again_at, tick_at;
     Membership membership;
     Pipeline *pipeline;
+    Inboxes *inboxes; /* NULL for a drain, and once they have stopped. */
 
     bool reload_asked, stop_asked, cancelled, leaving;
     Micros winding_down_since; /* NEVER while it runs. */
@@ -105,6 +107,8 @@ static void start_pipeline(Relay *relay)
     Setup *setup = loader_finish(&relay->loader);
     bool is_reload = relay->membership.worker != NULL;
     apply_daemon_settings(relay, setup->config);
+    if (relay->inboxes)
+        inboxes_apply(relay->inboxes, setup);
     membership_configure(&relay->membership, &relay->loop, setup->config);
     relay->pipeline = pipeline_start(&relay->loop, setup, &relay->membership.mandate, relay->drain);
     relay->winding_down_since = NEVER;
@@ -233,9 +237,11 @@ static void step(uv_prepare_t *handle)
     Micros pipeline_due = relay->pipeline ? step_pipeline(relay, now) : NEVER;
     Micros due = MIN(MIN(loader_due, pipeline_due), relay->tick_at);
     if (relay->stop_asked) {
+        inboxes_stop(&relay->inboxes);
         if (!relay->pipeline)
             leave(relay, true);
-        if (!relay->pipeline && !relay->loader.setup && relay->leaving == relay->membership.has_left) {
+        if (!relay->pipeline && !relay->inboxes && !relay->loader.setup &&
+            relay->leaving == relay->membership.has_left) {
             close_handles(relay);
             return;
         }
@@ -262,6 +268,10 @@ int relay_run(Setup *setup, bool drain)
         uv_signal_start(&relay.signals[i], on_signal, handled_signals[i]);
     }
     membership_init(&relay.membership);
+    if (!drain) { /* They do not wait for the database: a callback is better answered 503 than not at all. */
+        relay.inboxes = inboxes_new(&relay.loop);
+        inboxes_apply(relay.inboxes, setup);
+    }
     loader_start(&relay.loader, &relay.loop, setup);
     /* Waiting for the database is part of the job, so it must not run into systemd's start timeout. */
     sd_notify(false, "READY=1");

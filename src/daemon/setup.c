@@ -10,6 +10,27 @@ static bool add_binding(GPtrArray *bindings, Binding *binding)
     return binding != NULL;
 }
 
+/* A plugin checks one section at a time, so it would notice this only when the first to start had won. */
+static bool check_own_address(const Setup *setup, const Section *section, GError **error)
+{
+    for (unsigned i = 0; section_find(section, "listen") && i < setup->inboxes->len; i++) {
+        const Section *other = ((const Binding *)setup->inboxes->pdata[i])->section;
+        if (other != section && g_strcmp0(section_text(other, "listen"), section_text(section, "listen")) == 0 &&
+            g_strcmp0(section_text(other, "path"), section_text(section, "path")) == 0)
+            return section_fail(section, "path", error, "[inbox %s] has the same listen and path; give each its own",
+                                other->name);
+    }
+    return true;
+}
+
+static bool add_inbox(Setup *setup, Section *section, GError **error)
+{
+    if (g_strcmp0(section_text(section, "plugin"), "none") == 0)
+        return section_check_complete(section, error);
+    return add_binding(setup->inboxes, binding_for_inbox(setup->config, section, error)) &&
+           check_own_address(setup, section, error);
+}
+
 Setup *setup_load(const char *path, GError **error)
 {
     Config *config = config_load(path, error);
@@ -21,7 +42,7 @@ Setup *setup_load(const char *path, GError **error)
     for (unsigned i = 0; valid && i < config->transports->len; i++)
         valid = add_binding(setup->transports, binding_for_transport(config, config->transports->pdata[i], error));
     for (unsigned i = 0; valid && i < config->inboxes->len; i++)
-        valid = add_binding(setup->inboxes, binding_for_inbox(config, config->inboxes->pdata[i], error));
+        valid = add_inbox(setup, config->inboxes->pdata[i], error);
     if (valid && !config->transports->len && !config->inboxes->len)
         valid = fail(error, ERROR_USAGE, "%s: nothing to do; add a [transport NAME] or an [inbox NAME] section", path);
     return valid ? g_steal_pointer(&setup) : NULL;

@@ -7,7 +7,7 @@
 typedef struct {
     Config *config;
     GPtrArray *transports; /* Of Binding, in the order of config->transports. */
-    GPtrArray *inboxes;    /* Of Binding. */
+    GPtrArray *inboxes;    /* Of Binding; none for `plugin = none`. */
     GPtrArray *outboxes;   /* Of Outbox; NULL until resolved. */
 } Setup;
 

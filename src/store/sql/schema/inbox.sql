@@ -335,7 +335,7 @@ LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
                      WHERE m.processed_at IS NULL AND m.quarantined_at IS NULL GROUP BY 1),
          stuck AS (SELECT m.inbox, count(*) AS n FROM outboxd.inbox m WHERE m.quarantined_at IS NOT NULL GROUP BY 1),
          running AS (SELECT r.inbox, count(*) AS n, max(r.lag) AS lag, max(r.problem) AS problem
-                     FROM outboxd.inbox_receiver r WHERE r.seen_at > now() - interval '30s' GROUP BY 1)
+                     FROM outboxd.inbox_receiver r WHERE r.seen_at > now() - interval '5s' GROUP BY 1)
     SELECT inbox, coalesce(waiting.n, 0), coalesce(stuck.n, 0),
            coalesce((SELECT extract(epoch FROM now() - m.received_at)::float8 FROM outboxd.inbox m
                      WHERE m.inbox = waiting.inbox AND m.processed_at IS NULL AND m.quarantined_at IS NULL
