@@ -6,7 +6,9 @@ tests_support_scripted_la_LIBADD = $(GLIB_LIBS) $(JANSSON_LIBS)
 # Without -rpath, libtool would make a static archive.
 tests_support_scripted_la_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath $(abs_builddir)
 
-BENCH_TOOLS =
+BENCH_TOOLS = tests/bench/callbacks
+tests_bench_callbacks_SOURCES = tests/bench/callbacks.c
+tests_bench_callbacks_LDADD = $(GLIB_LIBS)
 
 if WITH_KAFKA
 BENCH_TOOLS += tests/bench/arrivals
