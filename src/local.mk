@@ -94,6 +94,10 @@ COMMAND_FILES += src/cli/cli.c src/cli/cli.h
 COMMAND_FILES += src/cli/commands.h
 COMMAND_FILES += src/cli/init.c
 COMMAND_FILES += src/cli/main.c
+COMMAND_FILES += src/cli/plugin_test.c
+COMMAND_FILES += src/cli/plugin_test_checks.c src/cli/plugin_test_checks.h
+COMMAND_FILES += src/cli/plugin_test_network.c src/cli/plugin_test_network.h
+COMMAND_FILES += src/cli/plugin_test_rig.c src/cli/plugin_test_rig.h
 COMMAND_FILES += src/cli/run.c
 
 SQL_FILES =

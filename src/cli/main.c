@@ -7,6 +7,8 @@
 static const Command commands[] = {
     {"init", NULL, "Create or upgrade the schema, and prepare adopted tables", command_init},
     {"run", NULL, "Run the relay in the foreground", command_run},
+    {"plugin-test", "FILE [KEY=VALUE...]", "Run a plugin through the rules of its interface; really sends events",
+     command_plugin_test},
 };
 
 static void print_usage(FILE *out)
