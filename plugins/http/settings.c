@@ -10,6 +10,8 @@
 
 #define BODY_WORDS "token payload payload_raw payload_base64"
 
+static const char *const METHODS[] = {"POST", "PUT", "PATCH", "DELETE"}; /* In the order of the option's words. */
+
 const outboxd_option settings_options[] = {
     {"url", OUTBOXD_TEMPLATE, OUTBOXD_REQUIRED | OUTBOXD_SECRET, NULL, "Where events are sent", "token"},
     {"method", OUTBOXD_CHOICE, 0, "POST", "The request's method", "POST PUT PATCH DELETE"},
@@ -198,7 +200,7 @@ static bool read_send(http_settings *self)
     const outboxd_host *host = self->host;
     const char *body = host->option(host, "body");
     self->send.url = host->option(host, "url");
-    self->send.method = host->option(host, "method");
+    self->send.method = METHODS[host->number(host, "method")];
     self->form_filename = host->option(host, "form_filename");
     set_body_template(&self->send, host->option(host, "body_template"));
 

@@ -146,8 +146,8 @@ void verdict_of_send(http_verdict *verdict, const http_settings *settings, const
     bool looks_up = settings->lookup.url != NULL;
     result->may_have_arrived = result->verdict != OUTBOXD_CONFIRMED && may_have_acted(answer, &match, looks_up);
     /* Until the request has had its time, "absent" may only mean "not yet". */
-    if (looks_up && result->may_have_arrived && may_still_run(answer) && result->verdict != OUTBOXD_THROTTLED)
-        result->retry_after_ms = MAX(settings->host->timeout_ms - answer->elapsed_ms, 0);
+    if (looks_up && result->may_have_arrived && may_still_run(answer))
+        result->retry_after_ms = MAX(settings->host->timeout_ms - answer->elapsed_ms, result->retry_after_ms);
 }
 
 /* A wrong "found" loses the event, so by default a 2xx must not look like a refusal or a maintenance page. */
