@@ -23,12 +23,9 @@ static const property common_properties[] = {
 static const char *canonical_name(const char *name)
 {
     static const char *const aliases[][2] = {
-        {"metadata.broker.list", "bootstrap.servers"},
-        {"request.required.acks", "acks"},
-        {"delivery.timeout.ms", "message.timeout.ms"},
-        {"message.send.max.retries", "retries"},
-        {"sasl.mechanisms", "sasl.mechanism"},
-        {"auto.commit.enable", "enable.auto.commit"},
+        {"metadata.broker.list", "bootstrap.servers"}, {"request.required.acks", "acks"},
+        {"delivery.timeout.ms", "message.timeout.ms"}, {"message.send.max.retries", "retries"},
+        {"sasl.mechanisms", "sasl.mechanism"},         {"auto.commit.enable", "enable.auto.commit"},
     };
     /* librdkafka takes "topic.acks" for "acks". */
     if (g_str_has_prefix(name, "topic."))

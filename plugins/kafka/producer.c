@@ -219,6 +219,16 @@ bool producer_is_connected(producer *self)
 
 /* ---- Events ---- */
 
+/* Kafka's header names are case-sensitive, and consumers look for these in lower case. */
+static const char *usual_spelling(const char *name)
+{
+    static const char *const understood[] = {"content-type", "correlation-id", "traceparent"};
+    for (size_t i = 0; i < G_N_ELEMENTS(understood); i++)
+        if (g_ascii_strcasecmp(name, understood[i]) == 0)
+            return understood[i];
+    return name;
+}
+
 static rd_kafka_headers_t *headers_of(const outboxd_event *event)
 {
     rd_kafka_headers_t *headers = rd_kafka_headers_new(3 + event->header_count);
@@ -230,7 +240,7 @@ static rd_kafka_headers_t *headers_of(const outboxd_event *event)
     for (size_t i = 0; i < event->header_count; i++) {
         const outboxd_header *own = &event->headers[i];
         if (g_ascii_strcasecmp(own->name, "id") != 0 && g_ascii_strcasecmp(own->name, "message-id") != 0)
-            rd_kafka_header_add(headers, own->name, -1, own->value, -1);
+            rd_kafka_header_add(headers, usual_spelling(own->name), -1, own->value, -1);
     }
     return headers;
 }

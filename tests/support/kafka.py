@@ -30,6 +30,7 @@ class Record:
     key: Optional[bytes]
     value: Optional[bytes]
     headers: dict[str, Optional[bytes]]
+    timestamp_ms: int
 
     @property
     def id(self) -> str:
@@ -185,7 +186,7 @@ class Kafka(Server):
                 assert message is not None, f"{topic}: partitions {unfinished} cannot be read"
                 if not message.error():
                     records.append(Record(topic, message.partition(), message.offset(), message.key(), message.value(),
-                                          dict(message.headers() or [])))
+                                          dict(message.headers() or []), message.timestamp()[1]))
                 elif message.error().code() == KafkaError._PARTITION_EOF:
                     unfinished.discard(message.partition())
                 else:
