@@ -4,3 +4,8 @@ TESTS += tests/unit/test_verifier
 tests_unit_test_verifier_SOURCES = tests/unit/test_verifier.c tests/unit/verifier_settings.h \
 	$(HTTP_VERIFIER_FILES) plugins/http/signature.c
 tests_unit_test_verifier_LDADD = $(GLIB_LIBS)
+
+check_PROGRAMS += tests/unit/test_format
+TESTS += tests/unit/test_format
+tests_unit_test_format_CPPFLAGS = $(OUTBOXD_CPPFLAGS)
+tests_unit_test_format_LDADD = $(OUTBOXD_LIBS)

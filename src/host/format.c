@@ -1,9 +1,14 @@
 #include "host/format.h"
 
+#include "host/format_cloudevents.h"
+#include "host/format_debezium.h"
+
 void format_apply(const Binding *binding, GPtrArray *events)
 {
-    if (g_str_equal(section_text(binding->section, "format"), "raw"))
-        return;
-    for (unsigned i = 0; i < events->len; i++)
-        ((Event *)events->pdata[i])->defect = "this build knows only format = raw";
+    const Section *section = binding->section;
+    const char *format = section_text(section, "format");
+    if (g_str_equal(format, "cloudevents"))
+        format_cloudevents(&binding->traits, events);
+    else if (g_str_equal(format, "debezium"))
+        format_debezium(section_number(section, "key_converter"), section_number(section, "value_converter"), events);
 }
