@@ -69,6 +69,7 @@ const outboxd_option outbox_options[] = {
     OPTION("type_column", OUTBOXD_TEXT, NULL, "the event's type"),
     OPTION("payload_column", OUTBOXD_TEXT, NULL, "text, json, jsonb, xml or bytea"),
     OPTION("headers_column", OUTBOXD_TEXT, NULL, "a JSON object"),
+    OPTION("created_column", OUTBOXD_TEXT, NULL, "when the event was written"),
     OPTION("order_column", OUTBOXD_TEXT, NULL, "an integer that the insert draws from a sequence"),
     OPTION("published_column", OUTBOXD_TEXT, NULL, "set on delivery; without one, rows are deleted"),
     OPTION("header.*", OUTBOXD_TEXT, NULL, "adds a header; a template over the table's columns"),

@@ -1,0 +1,4 @@
+-- $1: a table's name, as SQL would spell it.
+SELECT format('%I.%I', n.nspname, c.relname), quote_ident(n.nspname), c.relname, c.relkind IN ('r', 'p'),
+       c.relkind = 'p', c.relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass($1)
