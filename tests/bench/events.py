@@ -53,6 +53,7 @@ class Events:
     def load(self, database: Database, table: Table = NATIVE, stream: str = "bench") -> None:
         """Writes the whole backlog; `stream` becomes part of the topics' names."""
         database.execute("CHECKPOINT")
+        database.execute("SET plan_cache_mode = force_generic_plan")  # Planning evaluates the pool, which is slow.
         database.execute(f"""
             DO $$ BEGIN
                 FOR lowest IN 1..{self.count} BY {EVENTS_PER_TRANSACTION} LOOP
