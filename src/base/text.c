@@ -86,3 +86,12 @@ const char *text_nearest(const char *wrong, const GPtrArray *names)
     }
     return nearest;
 }
+
+char *text_duration(double seconds)
+{
+    long long whole = (long long)MAX(seconds, 0), minutes = whole / 60, hours = minutes / 60;
+    return whole < 120     ? g_strdup_printf("%llds", whole)
+           : minutes < 120 ? g_strdup_printf("%lldmin", minutes)
+           : hours < 48    ? g_strdup_printf("%lldh %lldmin", hours, minutes % 60)
+                           : g_strdup_printf("%lldd", hours / 24);
+}

@@ -12,5 +12,8 @@ void text_append_url(GString *out, const char *text, size_t size);
 /* For a terminal or a log: one line, with control characters and stray bytes spelled out. */
 void text_append_printable(GString *out, const char *text);
 
+/* For people, rounded down: 40s, 12min, 5h 3min, 9d. */
+char *text_duration(double seconds);
+
 /* Of `names`, the one that `wrong` is most likely a misspelling of. NULL only if there are none. */
 const char *text_nearest(const char *wrong, const GPtrArray *names);

@@ -41,6 +41,16 @@ bool cli_open(Cli *cli, const char *url, GError **error)
     return true;
 }
 
+bool cli_open_desk(Cli *cli, GError **error)
+{
+    if (!cli_open(cli, NULL, error))
+        return false;
+    const char *user = g_getenv("SUDO_USER");
+    g_autofree char *actor = g_strdup_printf("%s@%s", user ? user : g_get_user_name(), g_get_host_name());
+    cli->desk = (Desk){cli->db, cli->config, outboxes_resolve(cli->db, cli->config, error), g_str_to_ascii(actor, "C")};
+    return cli->desk.outboxes != NULL;
+}
+
 bool cli_confirm(const char *question, bool yes, GError **error)
 {
     if (yes)
@@ -55,6 +65,8 @@ bool cli_confirm(const char *question, bool yes, GError **error)
 
 void cli_clear(Cli *cli)
 {
+    g_clear_pointer(&cli->desk.outboxes, g_ptr_array_unref);
+    g_free(cli->desk.actor);
     g_clear_pointer(&cli->db, db_free);
     g_clear_pointer(&cli->config, config_unref);
     g_strfreev(cli->arguments);

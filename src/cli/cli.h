@@ -1,7 +1,7 @@
 /* What commands share. Each command has a file of its own, and a line in main.c. */
 #pragma once
 
-#include "store/db.h"
+#include "store/desk.h"
 
 typedef struct Command Command;
 
@@ -13,6 +13,7 @@ typedef struct {
     int exit_status;  /* For a command that ran well and has bad news. */
     Config *config;
     Db *db;
+    Desk desk;
 } Cli;
 
 struct Command {
@@ -26,6 +27,8 @@ struct Command {
 bool cli_parse(Cli *cli, const GOptionEntry *options, GError **error);
 /* Sets `config` and `db`. The connection itself is made when it is first used. `url` may be NULL. */
 bool cli_open(Cli *cli, const char *url, GError **error);
+/* cli_open, then sets `desk`. */
+bool cli_open_desk(Cli *cli, GError **error);
 /* Asks on a terminal, and elsewhere fails unless `yes`. */
 bool cli_confirm(const char *question, bool yes, GError **error);
 void cli_clear(Cli *cli);

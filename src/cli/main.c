@@ -7,6 +7,10 @@
 static const Command commands[] = {
     {"init", NULL, "Create or upgrade the schema, and prepare adopted tables", command_init},
     {"run", NULL, "Run the relay in the foreground", command_run},
+    {"status", NULL, "Show the backlog, what is stuck, why, and what to do", command_status},
+    {"dlq list", "[ID...]", "List dead letters", command_dlq_list},
+    {"dlq replay", "[ID...]", "Send dead letters again, as they are or corrected", command_dlq_replay},
+    {"dlq discard", "[ID...]", "Give dead letters up, and let their keys go on", command_dlq_discard},
     {"plugin-test", "FILE [KEY=VALUE...]", "Run a plugin through the rules of its interface; really sends events",
      command_plugin_test},
 };

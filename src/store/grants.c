@@ -18,7 +18,7 @@ static const Grant own_grants[] = {
     {ROLE_RELAY, EVERY_WRITE, "outboxd.doubt"},          {ROLE_RELAY, "SELECT, INSERT, UPDATE", "outboxd.origin"},
     {ROLE_RELAY, EVERY_WRITE, "outboxd.parked"},         {ROLE_RELAY, EVERY_WRITE, "outboxd.delivered"},
     {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox"},          {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_state"},
-    {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_receiver"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_receiver"}, {ROLE_RELAY, "SELECT, INSERT", "outboxd.action"},
 };
 
 static GArray *list_grants(RoleKind kind, const GPtrArray *outboxes)

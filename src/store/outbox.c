@@ -16,6 +16,11 @@ static const OutboxShape native_shape = {
     .payload_bytes = "e.payload_bytes",
     .headers = "e.headers::text",
     .created_at = "e.created_at",
+    .set_payload =
+        "(payload, payload_bytes) = (SELECT as_text, CASE WHEN as_text IS NULL THEN outboxd_payload END FROM "
+        "outboxd.text_or_null(CASE WHEN e.payload_bytes IS NULL THEN outboxd_payload END) AS as_text)",
+    .set_headers = "headers = coalesce(e.headers || outboxd_headers, outboxd_headers)",
+    .set_id = "id = outboxd_id, foreign_id = NULL",
 };
 
 static void define(Outbox *outbox, const char *name, const char *sql, const char *otherwise)
@@ -53,6 +58,9 @@ Outbox *outbox_new(const Section *section, const OutboxShape *shape)
     define(outbox, "pending", shape->pending, "true");
     define(outbox, "set_published", shape->set_published, NULL);
     define(outbox, "set_failure", shape->set_failure, NULL);
+    define(outbox, "set_payload", shape->set_payload, NULL);
+    define(outbox, "set_headers", shape->set_headers, NULL);
+    define(outbox, "set_id", shape->set_id, NULL);
 
     g_hash_table_insert(outbox->fragments, "outbox", sql_quote(shape->table));
     g_hash_table_insert(outbox->fragments, "sequence_name", sql_quote(shape->sequence));

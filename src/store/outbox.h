@@ -21,6 +21,9 @@ typedef struct {
     const char *pending;                        /* boolean */
     const char *set_published;                  /* Assignments; without them, delivered rows are deleted. */
     const char *set_failure; /* Assignments from outboxd_attempts, outboxd_next_attempt_at and outboxd_error. */
+    /* For corrections: assignments from outboxd_payload (bytea), from outboxd_headers (a jsonb object to merge into
+     * the row's own), and from outboxd_id (uuid). */
+    const char *set_payload, *set_headers, *set_id;
 } OutboxShape;
 
 /* Read-only once made, and reference counted. */

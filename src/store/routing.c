@@ -13,6 +13,12 @@ static char *like_pattern(const char *glob)
     return sql_quote(pattern->str);
 }
 
+char *routing_matches(const char *topic, const char *glob)
+{
+    g_autofree char *pattern = like_pattern(glob);
+    return g_strdup_printf("%s COLLATE \"C\" LIKE %s", topic, pattern);
+}
+
 static void append_match(GString *sql, const TransportConfig *transport, const char *topic)
 {
     if (g_strv_contains((const char *const *)transport->topics, "*")) {

@@ -55,6 +55,21 @@ CREATE TABLE outboxd.delivered (
 );
 CREATE INDEX delivered_by_time ON outboxd.delivered (transport, delivered_at);
 
+-- What operators did, for `outboxd history`. Relays may only add to it.
+CREATE TABLE outboxd.action (
+    seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    done_at timestamptz NOT NULL DEFAULT now(),
+    actor text NOT NULL, -- As the command's host knows them.
+    role text NOT NULL DEFAULT session_user,
+    action text NOT NULL,
+    outbox text,
+    transport text,
+    event_id text,
+    topic text,
+    key text,
+    remark text
+);
+
 -- A plugin's message, even if the database's encoding has no place for it.
 CREATE FUNCTION outboxd.readable(bytes bytea) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT coalesce(outboxd.text_or_null(bytes), encode(bytes, 'escape'))

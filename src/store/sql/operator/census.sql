@@ -1,0 +1,29 @@
+-- Counts by transport and state. Up to $1 rows are counted one by one. Of more, only the $2 oldest and the $2 newest
+-- are, and about $3 pages stand for those between. Parked events are always counted one by one.
+WITH size AS MATERIALIZED (
+    SELECT count(*) > $1::integer AS large
+    FROM (SELECT FROM {table} e WHERE {pending} ORDER BY {seq} LIMIT $1::integer + 1) first
+), sampling AS MATERIALIZED (
+    SELECT least(1, $3::float8 * current_setting('block_size')::integer / greatest(1, pg_relation_size({outbox}), (
+        SELECT sum(pg_relation_size(relid)) FROM pg_partition_tree({outbox})))) AS share
+), oldest AS MATERIALIZED (
+    SELECT {counted} FROM {table} e WHERE {pending}
+    ORDER BY {seq} LIMIT (SELECT CASE WHEN large THEN $2::integer ELSE $1::integer END FROM size)
+), newest AS MATERIALIZED (
+    SELECT {counted} FROM {table} e WHERE (SELECT large FROM size) AND {pending} ORDER BY {seq} DESC LIMIT $2::integer
+), seen AS (
+    SELECT *, 1 AS weight FROM oldest
+    UNION ALL SELECT *, 1 FROM newest
+    UNION ALL SELECT {counted}, (SELECT 1 / share FROM sampling)
+    FROM {table} e TABLESAMPLE SYSTEM ((SELECT 100 * share FROM sampling)) REPEATABLE (0)
+    WHERE (SELECT large FROM size) AND coalesce({pending} AND {seq} > (SELECT max(seq) FROM oldest)
+                                                AND {seq} < (SELECT min(seq) FROM newest), false)
+)
+SELECT transport, state, round(sum(weight))::bigint, extract(epoch FROM now() - min(created_at)),
+       to_json((array_agg(DISTINCT left(topic, 200)) FILTER (WHERE state = 'unrouted'))[1:5]), (SELECT large FROM size)
+FROM seen WHERE state <> 'dead' GROUP BY 1, 2
+UNION ALL
+SELECT {parked_transport}, state, sum(events)::bigint, extract(epoch FROM now() - min(since)), NULL, false
+FROM (SELECT topic, state, count(*) AS events, min(parked_at) AS since FROM outboxd.parked
+      WHERE coalesce(outbox = {outbox} AND state <> 'cleared', false) GROUP BY 1, 2) p
+GROUP BY 1, 2

@@ -1,0 +1,7 @@
+/* The state of the whole system as one JSON object, read from the database alone. `status` prints it, and the gauges
+ * of /metrics come from it. docs/operations.md lists its members. */
+#pragma once
+
+#include "store/desk.h"
+
+json_t *status_read(const Desk *desk, GError **error);
