@@ -115,7 +115,8 @@ CREATE UNLOGGED TABLE outboxd.inbox_receiver (
 
 -- Stores messages in the order given, and returns how many were new. Text comes as UTF-8 bytes.
 CREATE FUNCTION outboxd.inbox_store(inbox text, ids bytea[], keys bytea[], payloads bytea[], headers bytea[],
-                                    defects bytea[]) RETURNS integer LANGUAGE plpgsql AS $$
+                                    defects bytea[]) RETURNS integer
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     stored integer;
 BEGIN
