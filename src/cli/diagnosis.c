@@ -205,6 +205,28 @@ static void examine_dead_letters(const Case *self)
                "See `outboxd dlq list --older-than 7d`; dead_letter_retention sets a limit.");
 }
 
+static void examine_inboxes(const Case *self)
+{
+    const char *name;
+    json_t *inbox;
+    json_object_foreach (json_object_get(self->status, "inboxes"), name, inbox) {
+        if (member_text(inbox, "problem"))
+            report(self, "inbox_down", NEEDS_PERSON,
+                   say(self, "Inbox %s cannot receive: %s", name, shown(self, inbox, "problem")),
+                   "It keeps trying, and acknowledges nothing meanwhile. See also `outboxd check`.");
+        if (member_count(inbox, "quarantined") > 0)
+            report(self, "quarantined", NEEDS_PERSON,
+                   say(self, "Inbox %s has %s in quarantine; the same keys' later ones wait.", name,
+                       counted(self, inbox, "quarantined", "message")),
+                   say(self, "`outboxd dlq list --inbox %s` shows why. Then replay or discard them.", name));
+        else if (member_number(inbox, "oldest_pending_seconds") > LATE_AFTER_S)
+            report(self, "inbox_backlog", NEEDS_PERSON,
+                   say(self, "Inbox %s is %s behind, with %s waiting.", name,
+                       shown(self, inbox, "oldest_pending_seconds"), counted(self, inbox, "pending", "message")),
+                   "See that a worker calls outboxd.inbox_take for it and commits, or add workers.");
+    }
+}
+
 static void examine_routing(const Case *self)
 {
     if (member_count(self->status, "unrouted") > 0)
@@ -237,8 +259,8 @@ void diagnose(const Desk *desk, json_t *status)
 {
     /* Causes come before their effects. */
     static void (*const examinations[])(const Case *) = {
-        examine_relays,     examine_agreement,    examine_transactions,
-        examine_transports, examine_dead_letters, examine_routing,
+        examine_relays,       examine_agreement, examine_transactions, examine_transports,
+        examine_dead_letters, examine_routing,   examine_inboxes,
     };
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
     json_object_update_new(status, json_pack("{sb s[]}", "needs_person", false, "problems"));

@@ -2,9 +2,9 @@
 #include "cli/filters.h"
 #include "cli/output.h"
 #include "core/cursor.h"
-#include "store/dead_letters.h"
+#include "store/quarantine.h"
 
-#define DLQ_FILTERS (BY_ROUTE | BY_CLASS | BY_AGE)
+#define DLQ_FILTERS (BY_ROUTE | BY_INBOX | BY_CLASS | BY_AGE)
 #define ALL_OPTION(flag)                                                                                               \
     {                                                                                                                  \
         "all", 0, 0, G_OPTION_ARG_NONE, (flag), "Every dead letter", NULL                                              \
@@ -82,6 +82,7 @@ static bool carry_out(const Cli *cli, const Request *request, DeadLetterAction a
             print_progress(walk.done, request->count);
         }
     }
+    succeeded = succeeded && quarantine_release(&cli->desk, &request->selection, NULL, &walk, error);
     print_progress(0, 0);
     print_line("%s %lld dead letter%s.", action == DEAD_LETTER_REPLAY ? "Replayed" : "Discarded", (long long)walk.done,
                plural(walk.done));

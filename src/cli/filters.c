@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "config/units.h"
+#include "store/quarantine.h"
 
 static bool check_name(const char *kind, const char *name, GPtrArray *known, GError **error)
 {
@@ -22,7 +23,7 @@ bool filters_check_transport(const Config *config, const char *name, GError **er
 
 static bool check_names(const Desk *desk, const Selection *selection, GError **error)
 {
-    static const char *const class_names[] = {"rejected", "failed", "unknown", "skipped"};
+    static const char *const class_names[] = {"rejected", "failed", "unknown", "skipped", QUARANTINE_CLASS};
     g_autoptr(GPtrArray) outboxes = g_ptr_array_new(), classes = g_ptr_array_new();
     for (unsigned i = 0; i < desk->outboxes->len; i++)
         g_ptr_array_add(outboxes, ((Outbox *)desk->outboxes->pdata[i])->name);
@@ -56,7 +57,9 @@ bool filters_parse(Cli *cli, Filters filters, const GOptionEntry *options, Selec
         {BY_TOPIC, "topic", &selection->topic, "Only topics that match, with * and ?", "GLOB"},
         {BY_TRANSPORT, "transport", &selection->transport, "Only this transport", "NAME"},
         {BY_OUTBOX, "outbox", &selection->outbox, "Only this outbox; outboxd.outbox is " NATIVE_OUTBOX_NAME, "NAME"},
-        {BY_CLASS, "class", &selection->failure_class, "Only rejected, failed, unknown or skipped", "CLASS"},
+        {BY_INBOX, "inbox", &selection->inbox, "Only this inbox's quarantined messages", "NAME"},
+        {BY_CLASS, "class", &selection->failure_class, "Only rejected, failed, unknown, skipped or quarantined",
+         "CLASS"},
         {BY_AGE, "older-than", &older_than, "Only those dead for this long, such as 7d", "AGE"},
         {BY_TIME, "since", &selection->since, "From this time on: 2h (ago), or 2026-03-01T14:00Z", "TIME"},
         {BY_TIME, "until", &selection->until, "Up to this time", "TIME"},
@@ -83,6 +86,6 @@ bool filters_parse(Cli *cli, Filters filters, const GOptionEntry *options, Selec
 
 bool filters_were_given(const Selection *selection)
 {
-    return selection->ids || selection->outbox || selection->transport || selection->topic || selection->key ||
-           selection->failure_class || selection->older_than_ms;
+    return selection->ids || selection->outbox || selection->inbox || selection->transport || selection->topic ||
+           selection->key || selection->failure_class || selection->older_than_ms;
 }

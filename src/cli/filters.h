@@ -11,6 +11,7 @@ typedef enum {
     BY_CLASS = 1 << 4,
     BY_AGE = 1 << 5,  /* --older-than */
     BY_TIME = 1 << 6, /* --since, --until */
+    BY_INBOX = 1 << 7,
     BY_ROUTE = BY_KEY | BY_TOPIC | BY_TRANSPORT | BY_OUTBOX
 } Filters;
 

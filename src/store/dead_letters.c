@@ -1,6 +1,7 @@
 #include "store/dead_letters.h"
 
 #include "core/cursor.h"
+#include "store/quarantine.h"
 #include "store/sql_text.h"
 
 enum {
@@ -24,10 +25,10 @@ bool dead_letters_list(const Desk *desk, const Selection *selection, RowSink sin
             !desk_stream(desk, "SET LOCAL enable_nestloop = off", sql, sink, owner, error))
             return false;
     }
-    return true;
+    return quarantine_list(desk, selection, sink, owner, error);
 }
 
-/* `found` counts, by id, the outboxes that have such a letter. */
+/* `found` counts, by id, the outboxes and inboxes that have such a letter. */
 static bool check_ids(char *const *ids, const json_t *found, GError **error)
 {
     for (; ids && *ids; ids++) {
@@ -39,8 +40,24 @@ static bool check_ids(char *const *ids, const json_t *found, GError **error)
             return fail(error, ERROR_FAILED, "%s is not a dead letter, so nothing was changed; see `outboxd show %s`",
                         *ids, *ids);
         if (outboxes > 1)
-            return fail(error, ERROR_USAGE, "several outboxes have a dead letter %s; name one with --outbox", *ids);
+            return fail(error, ERROR_USAGE,
+                        "several outboxes or inboxes have a dead letter %s; name one with --outbox or --inbox", *ids);
     }
+    return true;
+}
+
+static bool add_count(const PGresult *row, Selection *selection, json_t *found, int64_t *count)
+{
+    if (!row)
+        return false;
+    *count += result_int(row, 0, 0, 0);
+    g_autoptr(json_t) ids = result_json(row, 0, 1);
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        const char *id = json_string_value(json_array_get(ids, i));
+        json_object_set_new(found, id, json_integer(member_count(found, id) + 1));
+    }
+    if (!selection->until)
+        selection->until = g_strdup(result_text(row, 0, 2));
     return true;
 }
 
@@ -53,18 +70,11 @@ bool dead_letters_count(const Desk *desk, Selection *selection, int64_t *count, 
             continue;
         g_autofree char *sql = fill(desk, desk->outboxes->pdata[i], sql_operator_count_dead, selection);
         g_autoptr(PGresult) row = db_query(desk->db, sql, TEXT_PARAMS(selection->ids ? "t" : "f"), error);
-        if (!row)
+        if (!add_count(row, selection, found, count))
             return false;
-        *count += result_int(row, 0, 0, 0);
-        g_autoptr(json_t) ids = result_json(row, 0, 1);
-        for (size_t j = 0; j < json_array_size(ids); j++) {
-            const char *id = json_string_value(json_array_get(ids, j));
-            json_object_set_new(found, id, json_integer(member_count(found, id) + 1));
-        }
-        if (!selection->until)
-            selection->until = g_strdup(result_text(row, 0, 2));
     }
-    return check_ids(selection->ids, found, error);
+    g_autoptr(PGresult) quarantined = quarantine_count(desk, selection, error);
+    return add_count(quarantined, selection, found, count) && check_ids(selection->ids, found, error);
 }
 
 bool dead_letters_step(const Desk *desk, const Outbox *outbox, const Selection *selection, DeadLetterWalk *walk,
@@ -168,6 +178,11 @@ char *dead_letter_correct(const Desk *desk, const Selection *selection, const Co
         if (selection_has_outbox(selection, outbox) && result_int(row, 0, 0, 0) > 0)
             return correct_in(desk, outbox, selection, correction, error);
     }
+    DeadLetterWalk walk = {.action = DEAD_LETTER_REPLAY};
+    if (!quarantine_release(desk, selection, correction, &walk, error))
+        return NULL;
+    if (walk.done > 0)
+        return g_strdup(selection->ids[0]);
     fail(error, ERROR_FAILED, "%s is no longer a dead letter", selection->ids[0]);
     return NULL;
 }

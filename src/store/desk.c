@@ -8,6 +8,7 @@ void selection_clear(Selection *selection)
     g_strfreev(selection->ids);
     g_free(selection->outbox);
     g_free(selection->transport);
+    g_free(selection->inbox);
     g_free(selection->topic);
     g_free(selection->key);
     g_free(selection->failure_class);
@@ -63,7 +64,7 @@ char *selection_condition(const Selection *selection, const Config *config, cons
 
 bool selection_has_outbox(const Selection *selection, const Outbox *outbox)
 {
-    return !selection->outbox || g_str_equal(selection->outbox, outbox->name);
+    return !selection->inbox && (!selection->outbox || g_str_equal(selection->outbox, outbox->name));
 }
 
 char *desk_fill(const Desk *desk, const Outbox *outbox, const char *sql, const char *chosen)

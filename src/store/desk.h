@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     GStrv ids;
     char *outbox, *transport; /* Names of sections. */
+    char *inbox;              /* Quarantined messages only. */
     char *topic;              /* A glob. */
     char *key, *failure_class;
     char *since, *until; /* Times as PostgreSQL reads them. */

@@ -281,9 +281,12 @@ def test_a_reload_changes_inboxes_and_leaves_their_neighbours_alone(callbacks, o
     ({"path": "payments"}, "must start with /"),
     ({"tls_key": "key.pem"}, "needs both"),
     ({"keep_processed": "30d", "remember_ids": "1d"}, "at least keep_processed"),
+    ({"path": "/other"}, "same listen and path"),
     ({"plugin": "file", "listen": None, "path": None, "verify": None, "secret": None}, "cannot receive"),
 ])
 def test_a_bad_section_is_refused_with_its_line(bare_outboxd, settings, complaint):
-    Callbacks(bare_outboxd).inbox(**settings)
+    callbacks = Callbacks(bare_outboxd)
+    callbacks.inbox("other")
+    callbacks.inbox(**settings)
     error = bare_outboxd.run("run", expect=2).stderr
     assert complaint in error and "outboxd.ini:" in error

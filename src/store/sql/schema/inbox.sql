@@ -273,30 +273,6 @@ END $$;
 
 -- ---- Operators ----
 
--- Replay and discard return false if the message is not in quarantine. A replayed message keeps its place in its
--- key's order; `payload`, if given, replaces its content, and `headers` are added to its own.
-CREATE FUNCTION outboxd.inbox_replay(inbox text, message_id text, payload bytea DEFAULT NULL,
-                                     headers jsonb DEFAULT NULL) RETURNS boolean LANGUAGE sql AS $$
-    WITH replayed AS (
-        UPDATE outboxd.inbox m
-        SET quarantined_at = NULL, attempts = 0, next_attempt_at = NULL,
-            payload = CASE WHEN $3 IS NULL THEN m.payload ELSE outboxd.text_or_null($3) END,
-            payload_bytes = CASE WHEN $3 IS NULL THEN m.payload_bytes WHEN outboxd.text_or_null($3) IS NULL THEN $3 END,
-            headers = coalesce(m.headers || $4, m.headers, $4)
-        WHERE m.inbox = $1 AND m.message_id = $2 AND num_nonnulls(m.quarantined_at) = 1 RETURNING 1)
-    SELECT EXISTS (SELECT FROM replayed)
-$$;
-
--- The content goes; the id is remembered like that of a processed message.
-CREATE FUNCTION outboxd.inbox_discard(inbox text, message_id text) RETURNS boolean LANGUAGE sql AS $$
-    WITH discarded AS (
-        UPDATE outboxd.inbox m
-        SET quarantined_at = NULL, processed_at = now(), emptied = true,
-            key = NULL, payload = NULL, payload_bytes = NULL, headers = NULL, last_error = NULL
-        WHERE m.inbox = $1 AND m.message_id = $2 AND num_nonnulls(m.quarantined_at) = 1 RETURNING 1)
-    SELECT EXISTS (SELECT FROM discarded)
-$$;
-
 -- Removes the content of one key's messages in every inbox. Those still pending will never be taken.
 CREATE FUNCTION outboxd.inbox_erase(key text) RETURNS bigint LANGUAGE sql AS $$
     WITH erased AS (
