@@ -105,6 +105,8 @@ static bool add_header(http_endpoint *endpoint, const outboxd_host *host, const 
     if (g_ascii_strcasecmp(header.name, "Host") == 0 && strchr(header.value, '{'))
         return REFUSE(host, setting->name, "%s cannot have a placeholder: an event must not choose the host",
                       setting->name);
+    if (g_ascii_strcasecmp(header.name, "webhook-id") == 0 && host->option(host, "signing_secret"))
+        return REFUSE(host, setting->name, "signatures cover the event's id as webhook-id; remove this line");
 
     if (g_ascii_strcasecmp(header.name, "Content-Type") == 0)
         endpoint->content_type = header.value;
