@@ -55,14 +55,14 @@ def through_rabbitmq(request):
 
 @pytest.mark.parametrize("rounds", [2, pytest.param(25, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("broker", [through_kafka, through_rabbitmq])
-def test_every_effect_happens_once_whatever_is_killed(request, broker, rounds, outboxd, writer, outboxd_b, db_b, tmp_path):
+def test_every_effect_happens_once_whatever_is_killed(request, broker, rounds, outboxd, writer, outboxd_b, db_b):
     writer.topic, transport, inbox = broker(request)
     outboxd.configure({"outboxd": {"lease": "1s"}, "transport main": transport})
     outboxd_b.configure({"inbox orders": inbox})
     db_b.execute("CREATE TABLE effect (n serial, message_id text)")
 
     def start_worker():
-        worker = Process([sys.executable, "-c", WORKER, db_b.url], tmp_path / "worker.log")
+        worker = Process([sys.executable, "-c", WORKER, db_b.url], outboxd_b.directory / "worker.log")
         request.addfinalizer(worker.kill)
         return worker
 

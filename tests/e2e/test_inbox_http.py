@@ -42,8 +42,7 @@ def test_the_providers_own_libraries_sign_what_we_accept(callbacks, db):
     }""", {"secret": SECRET, "payload": body})
 
     for name, headers in signed.items():
-        wait_for(lambda: callbacks.post(body.encode(), headers, name) != (503, "not stored; send it again later"))
-        assert callbacks.post(body.encode(), headers, name) == (200, "OK")
+        assert [callbacks.post(body.encode(), headers, name) for _ in range(2)] == [(200, "OK")] * 2
         assert callbacks.post(body.replace("1.10", "1.1").encode(), headers, name)[0] == 401
     assert db.rows("SELECT inbox, message_id, payload FROM outboxd.inbox ORDER BY seq") \
         == [("payments", "evt_1", body), ("hooks", "msg_1", body)]
@@ -67,7 +66,8 @@ def provider_requests(amount):
         "iyzico": ({"verify": "iyzico"}, json.dumps({**iyzico, "paymentId": amount}).encode(),
                    {"X-IYZ-SIGNATURE-V3": digest(SECRET, SECRET + "AUTH100cSUCCESS").hex()}, "AUTH100cSUCCESS", "OK"),
         "checkout": ({"verify": "iyzico"}, json.dumps({**iyzico, "iyziPaymentId": amount, "token": "t"}).encode(),
-                     {"X-IYZ-SIGNATURE-V3": digest(SECRET, SECRET + "AUTH100tcSUCCESS").hex()}, "AUTH100tcSUCCESS", "OK"),
+                     {"X-IYZ-SIGNATURE-V3": digest(SECRET, SECRET + "AUTH100tcSUCCESS").hex()},
+                     "AUTH100tcSUCCESS", "OK"),
         "paytr": ({"verify": "paytr", "salt": "pepper"}, urllib.parse.urlencode(paytr_form).encode(), {}, "o1", "OK"),
         "adyen": ({"verify": "adyen", "secret": "ABCD"},
                   json.dumps({"notificationItems": [{"NotificationRequestItem": adyen_item}]}).encode(), {},
@@ -83,7 +83,7 @@ def test_every_preset_on_one_port(callbacks, db):
         callbacks.inbox(name, **settings)
     callbacks.start()
     for name, (_, body, headers, _, _) in provider_requests(999).items():
-        assert wait_for(lambda: {callbacks.post(body, headers, name)[0]} - {503}) == {401}, name
+        assert callbacks.post(body, headers, name)[0] == 401, name
     assert stored_ids(db) == []
 
     for name, (_, body, headers, message_id, reply) in provider_requests(100).items():
@@ -108,6 +108,7 @@ def test_bad_requests_are_refused_counted_and_store_nothing(callbacks, outboxd, 
         (400, b"not JSON", stripe_headers(b"not JSON")),
         (413, large, stripe_headers(large)),
         (413, [large[:600], large[600:]], stripe_headers(large)),
+        (413, bytes(20 << 20), {}),
         (413, b"", {"Content-Length": str(10 ** 12)}),
     ]
     assert [callbacks.post(data, headers)[0] for _, data, headers in refused] == [status for status, _, _ in refused]
@@ -158,7 +159,7 @@ def test_connections_past_the_limit_wait_their_turn(callbacks):
 def test_credentials_are_not_stored_and_any_bytes_are(callbacks, db):
     callbacks.inbox(verify="none", secret=None, key="{header.X-Order}")
     callbacks.start()
-    credentials = dict.fromkeys(["Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "X-Auth-Token"], "marker")
+    credentials = dict.fromkeys(["Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "X-Token"], "marker")
     headers = {"Idempotency-Key": "m'1", "X-Order": "o\"1", "X-Latin": "caf\xe9", "Content-Type": "image/png"}
     assert callbacks.post(b"\x89PNG\x00", {**credentials, **headers}, "payments?token=marker")[0] == 200
     assert callbacks.post(b"", {"webhook-id": "empty"})[0] == 200
@@ -172,7 +173,7 @@ def test_credentials_are_not_stored_and_any_bytes_are(callbacks, db):
 def test_tls(callbacks, outboxd, ca):
     identity = ca.issue()
     callbacks.inbox(tls_certificate=identity.certificate, tls_key=ca.issue().key)
-    assert "matching, unencrypted PEM" in "".join(vars(outboxd.run("check", expect=1))[s] for s in ("stdout", "stderr"))
+    assert "matching, unencrypted PEM" in outboxd.run("check", expect=1).stdout
     callbacks.inbox(tls_certificate=identity.certificate, tls_key=identity.key)
     callbacks.start()
     with pytest.raises((ConnectionError, HTTPException)):
@@ -259,7 +260,7 @@ def test_a_reload_changes_inboxes_and_leaves_their_neighbours_alone(callbacks, o
     for name in ("payments", "changed", "removed"):
         callbacks.inbox(name)
     daemon = callbacks.start()
-    wait_for(lambda: callbacks.stripe("evt") == callbacks.stripe("evt", "removed") == 200)
+    assert callbacks.stripe("evt", "removed") == 200
     with traffic(callbacks, threads=2) as untouched, traffic(callbacks, "changed", threads=2) as changed:
         wait_for_more(changed, 10)
         callbacks.inbox("changed", reply="new")

@@ -41,16 +41,21 @@ class Callbacks:
     def __init__(self, outboxd: Outboxd) -> None:
         self.outboxd = outboxd
         self.port = free_port()
+        self._names: set[str] = set()
         self.tls: Optional[ssl.SSLContext] = None
 
     def inbox(self, name: str = "payments", **settings: object) -> None:
         """Adds or changes an inbox at /NAME; by default one for Stripe."""
+        self._names.add(name)
         self.outboxd.configure({f"inbox {name}": {"plugin": "http", "listen": f"{HOST}:{self.port}", "path": f"/{name}",
                                                   "verify": "stripe", "secret": SECRET, **settings}})
 
     def start(self) -> Process:
         daemon = self.outboxd.start()
         daemon.wait_until(lambda: is_listening(self.port), "the port is open")
+        if len(self._names) > 1:  # The first to be ready opens the port.
+            daemon.wait_until(lambda: all(self.post(b"", {}, name, "GET")[0] == 405 for name in self._names),
+                              "every inbox answers")
         return daemon
 
     def connect(self) -> http.client.HTTPConnection:

@@ -1,6 +1,7 @@
 #include "server.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <microhttpd.h>
 #include <netdb.h>
 #include <poll.h>
@@ -13,6 +14,7 @@ enum {
     SWEEP_INTERVAL_MS = 200,
     LAST_ANSWERS_MS = 1000,
     HEADER_MEMORY_BYTES = 32 * 1024,
+    MOST_LINGERING = 64,
 };
 
 struct server {
@@ -25,6 +27,11 @@ struct server {
     pthread_t thread;
     int wake_fd;
     GQueue connections;
+    struct {
+        int fd;
+        int64_t deadline_ms;
+    } lingering[MOST_LINGERING];
+    size_t lingering_count;
     unsigned deferred; /* Requests that were suspended and are not finished. */
 
     pthread_mutex_t lock; /* Guards the rest. */
@@ -37,6 +44,7 @@ typedef struct connection {
     int fd;
     int64_t deadline_ms; /* INT64_MAX while the wait is ours and not the client's. */
     bool overdue;
+    bool answered_early; /* The client may still be sending. */
 } connection;
 
 typedef struct exchange {
@@ -55,6 +63,29 @@ static int64_t now_ms(void)
 
 /* ---- Connections ---- */
 
+/* Closing a socket while the client is sending resets it, and most clients then never see their answer. So the socket
+ * stays open until the client closes it, and what arrives is dropped. */
+static void linger(server *self, const connection *closed)
+{
+    int fd = self->lingering_count < MOST_LINGERING ? fcntl(closed->fd, F_DUPFD_CLOEXEC, 0) : -1;
+    if (fd < 0)
+        return;
+    self->lingering[self->lingering_count].fd = fd;
+    self->lingering[self->lingering_count++].deadline_ms = closed->deadline_ms;
+}
+
+static void drain_lingering(server *self, int64_t now)
+{
+    for (size_t i = self->lingering_count; i-- > 0;) {
+        char dropped[16 * 1024];
+        ssize_t size = recv(self->lingering[i].fd, dropped, sizeof dropped, MSG_DONTWAIT);
+        if (now < self->lingering[i].deadline_ms && (size > 0 || (size < 0 && errno == EAGAIN)))
+            continue;
+        close(self->lingering[i].fd);
+        self->lingering[i] = self->lingering[--self->lingering_count];
+    }
+}
+
 static void on_connection(void *data, struct MHD_Connection *handle, void **slot,
                           enum MHD_ConnectionNotificationCode event)
 {
@@ -68,6 +99,8 @@ static void on_connection(void *data, struct MHD_Connection *handle, void **slot
         *slot = opened;
     } else {
         connection *closed = *slot;
+        if (closed->answered_early)
+            linger(self, closed);
         g_queue_unlink(&self->connections, &closed->link);
         g_free(closed);
     }
@@ -159,6 +192,7 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *handle, con
         *slot = current = begin(self, handle, path, method);
         if (current->answer.status == 0 && !current->request.too_large)
             return MHD_YES;
+        current->connection->answered_early = true;
     } else if (*chunk_size > 0) {
         add_to_body(&current->request, chunk, *chunk_size);
         *chunk_size = 0;
@@ -223,15 +257,18 @@ static bool resume_answered(server *self)
 
 static void wait_for_work(const server *self)
 {
-    struct pollfd fds[] = {
+    struct pollfd fds[2 + MOST_LINGERING] = {
         {.fd = self->wake_fd, .events = POLLIN},
         {.fd = MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, .events = POLLIN},
     };
+    nfds_t count = 2;
+    for (size_t i = 0; i < self->lingering_count; i++)
+        fds[count++] = (struct pollfd){.fd = self->lingering[i].fd, .events = POLLIN};
     MHD_UNSIGNED_LONG_LONG due_ms;
     if (MHD_get_timeout(self->daemon, &due_ms) != MHD_YES)
         due_ms = SWEEP_INTERVAL_MS;
     eventfd_t ignored;
-    if (poll(fds, G_N_ELEMENTS(fds), (int)MIN(due_ms, SWEEP_INTERVAL_MS)) > 0 && fds[0].revents != 0)
+    if (poll(fds, count, (int)MIN(due_ms, SWEEP_INTERVAL_MS)) > 0 && fds[0].revents != 0)
         eventfd_read(self->wake_fd, &ignored);
 }
 
@@ -249,6 +286,7 @@ static void *serve(void *data)
             leave_at = MIN(leave_at, now + LAST_ANSWERS_MS);
         if (stopping && (self->deferred == 0 || now >= leave_at))
             return NULL;
+        drain_lingering(self, now);
         if (now >= sweep_at) {
             drop_overdue(self, now);
             sweep_at = now + SWEEP_INTERVAL_MS;
@@ -362,6 +400,7 @@ static void server_free(server *self)
 {
     if (self->daemon != NULL)
         MHD_stop_daemon(self->daemon);
+    drain_lingering(self, INT64_MAX);
     if (self->wake_fd >= 0)
         close(self->wake_fd);
     g_ptr_array_unref(self->answered);

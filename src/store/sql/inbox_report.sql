@@ -15,6 +15,7 @@ WITH state AS (
     WHERE inbox = $1 AND CASE WHEN receiver = $8::uuid THEN $9::boolean ELSE seen_at < now() - interval '1min' END
 )
 INSERT INTO outboxd.inbox_receiver (inbox, receiver, lag, problem, seen_at)
-SELECT $1, $8, CASE WHEN $10::bigint >= 0 THEN $10 END, coalesce(outboxd.text_or_null($11), encode($11, 'escape')), now()
+SELECT $1, $8, CASE WHEN $10::bigint >= 0 THEN $10 END,
+       coalesce(outboxd.text_or_null($11), encode($11, 'escape')), now()
 WHERE $8 IS NOT NULL AND NOT $9
 ON CONFLICT (inbox, receiver) DO UPDATE SET lag = excluded.lag, problem = excluded.problem, seen_at = excluded.seen_at
