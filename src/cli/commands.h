@@ -2,6 +2,7 @@
 
 #include "cli/cli.h"
 
+bool command_capture_remove(Cli *cli, GError **error);
 bool command_dlq_discard(Cli *cli, GError **error);
 bool command_dlq_list(Cli *cli, GError **error);
 bool command_dlq_replay(Cli *cli, GError **error);

@@ -8,6 +8,7 @@
 #define RECENT_ERROR_S 60
 /* Until then, a backlog with no other explanation is taken for a burst. */
 #define LATE_AFTER_S 300
+#define MUCH_WAL_BYTES ((json_int_t)4 << 30)
 #define OLD_DEAD_LETTER_S (7 * 24 * 3600)
 
 typedef struct {
@@ -255,12 +256,32 @@ static void examine_transactions(const Case *self)
     }
 }
 
+static void examine_captures(const Case *self)
+{
+    const char *name;
+    json_t *capture;
+    json_object_foreach (json_object_get(self->status, "captures"), name, capture) {
+        g_autofree char *kept = g_format_size(member_count(capture, "retained_bytes"));
+        if (member_text(capture, "fault"))
+            report(self, "capture", NEEDS_PERSON, say(self, "Outbox %s cannot be captured.", name),
+                   member_text(capture, "fault"));
+        else if (!member_is_true(capture, "streaming"))
+            report(self, "capture", NEEDS_PERSON,
+                   say(self, "No relay reads the slot of outbox %s, which keeps %s of WAL and growing.", name, kept),
+                   say(self, "Start a relay, or see its log. To give the slot up, run `outboxd capture remove %s`.",
+                       name));
+        else if (member_count(capture, "retained_bytes") > MUCH_WAL_BYTES)
+            report(self, "capture", NEEDS_PERSON, say(self, "The slot of outbox %s keeps %s of WAL.", name, kept),
+                   "If its lag is small, a long transaction holds it back; otherwise see the relay's log.");
+    }
+}
+
 void diagnose(const Desk *desk, json_t *status)
 {
     /* Causes come before their effects. */
     static void (*const examinations[])(const Case *) = {
-        examine_relays,       examine_agreement, examine_transactions, examine_transports,
-        examine_dead_letters, examine_routing,   examine_inboxes,
+        examine_relays,     examine_agreement,    examine_transactions, examine_captures,
+        examine_transports, examine_dead_letters, examine_routing,      examine_inboxes,
     };
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
     json_object_update_new(status, json_pack("{sb s[]}", "needs_person", false, "problems"));

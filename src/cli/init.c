@@ -1,3 +1,4 @@
+#include "cli/capture.h"
 #include "cli/commands.h"
 #include "store/grants.h"
 #include "store/schema.h"
@@ -40,6 +41,8 @@ static bool print_sql(Cli *cli, const InitOptions *options, GError **error)
     g_autoptr(GString) sql = g_string_new(NULL);
     schema_append_migrations(sql, version);
     append_grants(sql, options, NULL);
+    if (!cause && !capture_append_init_sql(cli, options->relays, sql, error))
+        return false;
     (void)fputs(sql->str, stdout);
     return true;
 }
@@ -60,7 +63,7 @@ static bool install(Cli *cli, const InitOptions *options, GError **error)
     printf(version < SCHEMA_VERSION ? "The outboxd schema is now at version %d.\n"
                                     : "The outboxd schema is up to date, at version %d.\n",
            MAX(version, SCHEMA_VERSION));
-    return true;
+    return capture_init(cli, options->url, options->relays, error);
 }
 
 bool command_init(Cli *cli, GError **error)

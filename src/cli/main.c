@@ -11,6 +11,8 @@ static const Command commands[] = {
     {"dlq list", "[ID...]", "List dead letters", command_dlq_list},
     {"dlq replay", "[ID...]", "Send dead letters again, as they are or corrected", command_dlq_replay},
     {"dlq discard", "[ID...]", "Give dead letters up, and let their keys go on", command_dlq_discard},
+    {"capture remove", "NAME", "Drop the replication slot and publication of a captured outbox",
+     command_capture_remove},
     {"plugin-test", "FILE [KEY=VALUE...]", "Run a plugin through the rules of its interface; really sends events",
      command_plugin_test},
 };
@@ -21,7 +23,7 @@ static void print_usage(FILE *out)
                 "Delivers the events of a PostgreSQL outbox to Kafka, RabbitMQ or HTTP.\n\nCommands:\n",
                 out);
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
-        (void)fprintf(out, "  %-14s%s\n", commands[i].name, commands[i].summary);
+        (void)fprintf(out, "  %-16s%s\n", commands[i].name, commands[i].summary);
     (void)fputs("\nOptions:\n"
                 "  -c, --config FILE  The ini file (" DEFAULT_CONFIG_PATH ")\n"
                 "  -h, --help         This text; after a command, that command's options\n"

@@ -21,6 +21,8 @@ static const struct {
     {"outboxes", 2, {{"OUTBOX", "name"}, {"TABLE", "table"}, {"PENDING", "pending"},
                      {"OLDEST", "oldest_pending_seconds"}, {"HELD", "held"}, {"DEAD", "dead_letters"},
                      {"UNROUTED", "unrouted"}}},
+    {"captures", 1, {{"CAPTURE", "name"}, {"TABLE", "source"}, {"SLOT", "slot"}, {"STREAMING", "streaming"},
+                     {"LAG BYTES", "lag_bytes"}, {"RETAINED BYTES", "retained_bytes"}}},
     {"inboxes", 1, {{"INBOX", "name"}, {"PENDING", "pending"}, {"OLDEST", "oldest_pending_seconds"},
                     {"QUARANTINED", "quarantined"}, {"RECEIVED", "received"}, {"DUPLICATES", "duplicates"},
                     {"REFUSED", "refused"}, {"RECEIVERS", "receivers"}, {"LAG", "lag"}}},

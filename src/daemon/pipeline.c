@@ -1,5 +1,6 @@
 #include "daemon/pipeline.h"
 
+#include "daemon/capturer.h"
 #include "daemon/doorbell.h"
 #include "daemon/drain.h"
 #include "daemon/sweeper.h"
@@ -19,6 +20,8 @@ Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, 
         g_ptr_array_add(pipeline->parts, transport_start(pipeline, setup->transports->pdata[i]));
     for (unsigned i = 0; i < pipeline->feeds->len; i++)
         g_ptr_array_add(pipeline->parts, sweeper_start(pipeline, pipeline->feeds->pdata[i]));
+    for (unsigned i = 0; i < setup->captures->len; i++)
+        g_ptr_array_add(pipeline->parts, capturer_start(pipeline, setup->captures->pdata[i]));
     if (draining)
         g_ptr_array_add(pipeline->parts, drain_start(pipeline));
     else if (pipeline->feeds->len)

@@ -37,7 +37,8 @@ Setup *setup_load(const char *path, GError **error)
     if (!config)
         return NULL;
     g_autoptr(Setup) setup = g_new(Setup, 1);
-    *setup = (Setup){config, g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free), NULL};
+    *setup =
+        (Setup){config, g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free), NULL, NULL};
     bool valid = connect_check_url(config->database, error);
     for (unsigned i = 0; valid && i < config->transports->len; i++)
         valid = add_binding(setup->transports, binding_for_transport(config, config->transports->pdata[i], error));
@@ -53,12 +54,17 @@ bool setup_resolve(Setup *setup, Db *db, GError **error)
     g_autoptr(GPtrArray) outboxes = outboxes_resolve(db, setup->config, error);
     if (!outboxes || !grants_check(db, outboxes, error))
         return false;
+    g_autoptr(GPtrArray) captures = captures_resolve(db, setup->config, error);
+    if (!captures || !captures_check(db, captures, error))
+        return false;
+    setup->captures = g_steal_pointer(&captures);
     setup->outboxes = g_steal_pointer(&outboxes);
     return true;
 }
 
 void setup_free(Setup *setup)
 {
+    g_clear_pointer(&setup->captures, g_ptr_array_unref);
     g_clear_pointer(&setup->outboxes, g_ptr_array_unref);
     g_ptr_array_unref(setup->inboxes);
     g_ptr_array_unref(setup->transports);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/binding.h"
+#include "store/capture.h"
 #include "store/outbox.h"
 
 typedef struct {
@@ -9,6 +10,7 @@ typedef struct {
     GPtrArray *transports; /* Of Binding, in the order of config->transports. */
     GPtrArray *inboxes;    /* Of Binding; none for `plugin = none`. */
     GPtrArray *outboxes;   /* Of Outbox; NULL until resolved. */
+    GPtrArray *captures;   /* Of Capture; likewise. */
 } Setup;
 
 /* Everything that can be checked without a network. */

@@ -4,16 +4,10 @@
 
 #define BELL_LOCK "(1869968482, 1)"
 
-static PGresult *ask(Db *db, const char *sql, GError **error)
-{
-    PGconn *connection = db_enter(db, error);
-    g_autoptr(PGresult) result = connection ? PQexec(connection, sql) : NULL;
-    return connection && db_leave(db, db_check(db, result, error)) ? g_steal_pointer(&result) : NULL;
-}
-
 bool bell_listen(Db *db, bool *usable, GError **error)
 {
-    g_autoptr(PGresult) row = ask(db, "SELECT pg_backend_pid(), current_setting('max_prepared_transactions')", error);
+    g_autoptr(PGresult) row =
+        db_ask(db, "SELECT pg_backend_pid(), current_setting('max_prepared_transactions')", error);
     if (!row)
         return false;
     /* A pooler makes up the process id that it gives its clients. */
@@ -24,7 +18,7 @@ bool bell_listen(Db *db, bool *usable, GError **error)
 
 bool bell_arm(Db *db, bool *armed, GError **error)
 {
-    g_autoptr(PGresult) row = ask(db, "SELECT pg_try_advisory_lock" BELL_LOCK, error);
+    g_autoptr(PGresult) row = db_ask(db, "SELECT pg_try_advisory_lock" BELL_LOCK, error);
     *armed = row && result_bool(row, 0, 0);
     return row != NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "base/watchdog.h"
 #include "store/connect.h"
+#include "store/sql_text.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -81,7 +82,7 @@ void db_interrupt(Db *db)
 PGconn *db_enter(Db *db, GError **error)
 {
     if (!db->connection) {
-        ConnectRequest request = {db->config->database, db->options.url, db->options.purpose, false};
+        ConnectRequest request = {db->config->database, db->options.url, db->options.purpose, db->options.replication};
         if (!(db->connection = connect_to_database(&request, error)))
             return NULL;
         db->socket = fcntl(PQsocket(db->connection), F_DUPFD_CLOEXEC, 0);
@@ -109,6 +110,11 @@ bool db_leave(Db *db, bool succeeded)
 const char *db_preamble(const Db *db)
 {
     return db->preamble;
+}
+
+Micros db_timeout(const Db *db)
+{
+    return db->options.timeout;
 }
 
 static bool has_state(const char *state, const char *states)
@@ -205,17 +211,31 @@ bool db_execute(Db *db, const char *sql, const Params *params, GError **error)
     return result != NULL;
 }
 
-bool db_script(Db *db, const char *sql, GError **error)
+PGresult *db_ask(Db *db, const char *sql, GError **error)
 {
     if (!db_enter(db, error))
-        return false;
+        return NULL;
     g_autoptr(PGresult) result = PQexec(db->connection, sql);
-    return db_leave(db, db_check(db, result, error));
+    return db_leave(db, db_check(db, result, error)) ? g_steal_pointer(&result) : NULL;
+}
+
+bool db_script(Db *db, const char *sql, GError **error)
+{
+    g_autoptr(PGresult) result = db_ask(db, sql, error);
+    return result != NULL;
 }
 
 bool db_begin(Db *db, GError **error)
 {
     return db->in_transaction = db_script(db, db->preamble, error);
+}
+
+bool db_begin_at_snapshot(Db *db, const char *snapshot, GError **error)
+{
+    g_autofree char *name = sql_quote(snapshot);
+    g_autofree char *sql =
+        g_strdup_printf("BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT %s; %s", name, db->settings);
+    return db->in_transaction = db_script(db, sql, error);
 }
 
 bool db_commit(Db *db, GError **error)

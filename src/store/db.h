@@ -17,6 +17,7 @@ typedef struct {
     const char *url;     /* Stands in for the configured one. */
     Micros timeout;      /* Of each call; 0 for none. The connection is broken off if the server stays silent. */
     bool by_index;       /* Plan as if every table were huge: an outbox is usually analysed while empty. */
+    bool replication;    /* Takes replication commands, through db_ask and db_script alone. */
 } DbOptions;
 
 Db *db_new(Config *config, DbOptions options);
@@ -28,8 +29,12 @@ PGresult *db_query(Db *db, const char *sql, const Params *params, GError **error
 bool db_execute(Db *db, const char *sql, const Params *params, GError **error);
 /* Any number of statements as they stand, with none of our settings unless inside db_begin. */
 bool db_script(Db *db, const char *sql, GError **error);
+/* Likewise; returns the last one's result. */
+PGresult *db_ask(Db *db, const char *sql, GError **error);
 /* Any failure ends the transaction, as does db_free. */
 bool db_begin(Db *db, GError **error);
+/* Likewise, but it sees only what an exported snapshot does. */
+bool db_begin_at_snapshot(Db *db, const char *snapshot, GError **error);
 bool db_commit(Db *db, GError **error);
 
 /* For calling libpq directly, within the deadline: db_enter, db_check for each result, db_leave. */
@@ -40,6 +45,7 @@ bool db_leave(Db *db, bool succeeded);
 /* Statements that open a transaction with our settings. The last returns a row. */
 const char *db_preamble(const Db *db);
 
+Micros db_timeout(const Db *db);
 void db_disconnect(Db *db);
 /* From any thread: makes the call in progress fail. */
 void db_interrupt(Db *db);

@@ -19,6 +19,7 @@ static const Grant own_grants[] = {
     {ROLE_RELAY, EVERY_WRITE, "outboxd.parked"},         {ROLE_RELAY, EVERY_WRITE, "outboxd.delivered"},
     {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox"},          {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_state"},
     {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_receiver"}, {ROLE_RELAY, "SELECT, INSERT", "outboxd.action"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.capture"},
 };
 
 static GArray *list_grants(RoleKind kind, const GPtrArray *outboxes)

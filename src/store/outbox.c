@@ -14,12 +14,13 @@ static const OutboxShape native_shape = {
     .type = "e.type",
     .payload = "e.payload",
     .payload_bytes = "e.payload_bytes",
-    .headers = "e.headers::text",
+    .headers = "coalesce(e.headers::text, e.foreign_headers)",
     .created_at = "e.created_at",
     .set_payload =
         "(payload, payload_bytes) = (SELECT as_text, CASE WHEN as_text IS NULL THEN outboxd_payload END FROM "
         "outboxd.text_or_null(CASE WHEN e.payload_bytes IS NULL THEN outboxd_payload END) AS as_text)",
-    .set_headers = "headers = coalesce(e.headers || outboxd_headers, outboxd_headers)",
+    .set_headers = "headers = coalesce(e.headers, outboxd.object_or_empty(e.foreign_headers)) || outboxd_headers, "
+                   "foreign_headers = NULL",
     .set_id = "id = outboxd_id, foreign_id = NULL",
 };
 

@@ -4,8 +4,8 @@ WITH letter AS MATERIALIZED (
     SELECT seq AS outboxd_seq, event_id AS outboxd_old_id, $1::bytea AS outboxd_payload, $3::uuid AS outboxd_id, (
         SELECT jsonb_object_agg(coalesce(old.name, given.key), given.value)
         FROM jsonb_each($2::jsonb) given LEFT JOIN (
-            SELECT jsonb_object_keys(({headers})::jsonb) AS name FROM {table} e
-            WHERE {seq} = p.seq AND jsonb_typeof(({headers})::jsonb) = 'object') old
+            SELECT jsonb_object_keys(outboxd.object_or_empty({headers})) AS name FROM {table} e
+            WHERE {seq} = p.seq) old
             ON lower(old.name) = lower(given.key)) AS outboxd_headers
     FROM outboxd.parked p WHERE p.outbox = {outbox} AND p.state = 'dead' AND {chosen} FOR UPDATE OF p
 ), changed AS (

@@ -14,12 +14,22 @@ CREATE TABLE outboxd.outbox (
     headers jsonb,
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     foreign_id text,
+    foreign_headers text,
     CONSTRAINT give_payload_or_payload_bytes_not_both CHECK (payload IS NULL OR payload_bytes IS NULL),
     CONSTRAINT headers_must_be_a_json_object CHECK (jsonb_typeof(headers) = 'object')
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 0,
         vacuum_truncate = false, toast.vacuum_truncate = false);
 COMMENT ON COLUMN outboxd.outbox.foreign_id IS
     'Set by outboxd: stands in for id where an event was copied from a table whose ids are no UUIDs';
+COMMENT ON COLUMN outboxd.outbox.foreign_headers IS
+    'Set by outboxd: stands in for headers where an event was copied, because one bad row must not stop the copying';
+
+CREATE FUNCTION outboxd.object_or_empty(json_text text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE jsonb_typeof(json_text::jsonb) WHEN 'object' THEN json_text::jsonb ELSE '{}' END;
+EXCEPTION WHEN data_exception THEN
+    RETURN '{}';
+END $$;
 
 CREATE FUNCTION outboxd.publish(topic text, key text, payload text, type text DEFAULT NULL,
                                 headers jsonb DEFAULT NULL, id uuid DEFAULT NULL)

@@ -1,0 +1,144 @@
+/* A new slot comes with a snapshot that shows exactly the rows which it will not stream. They are spooled in the
+ * transaction that sets the first position, so an interrupted beginning leaves a row with none, and is done again. */
+#include "store/slot.h"
+
+#include "store/sql_text.h"
+
+#define REGISTER                                                                                                       \
+    "INSERT INTO outboxd.capture (slot, name, source, publication, lsn) "                                              \
+    "VALUES ({slot}, {name}, {source}, {publication}, $1) ON CONFLICT (slot) DO UPDATE SET lsn = excluded.lsn"
+#define DROP_SLOT "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1"
+
+static const ColumnRole published_role = {
+    "published_column", COLUMN_TIME, "a timestamp", {"publishedat dispatchedat processedat sentat deliveredat"}};
+
+static const Section *section_of(const Capture *capture)
+{
+    return capture->mapping->table->section;
+}
+
+static bool execute(Db *db, const Capture *capture, const char *sql, const Params *params, GError **error)
+{
+    g_autoptr(PGresult) result = capture_query(db, capture, sql, params, error);
+    return result != NULL;
+}
+
+/* Rows that an earlier relay marked as delivered are no events any more. */
+static char *pending_condition(const Table *table, GError **error)
+{
+    const char *given = section_text(table->section, "pending_when");
+    const TableColumn *published;
+    if (given)
+        return g_strdup_printf("(%s\n)", given);
+    if (!table_find_column(table, &published_role, &published, error))
+        return NULL;
+    return published ? g_strdup_printf("e.%s IS NULL", published->quoted) : g_strdup("true");
+}
+
+/* Ends with a comma, unless it is empty. */
+static char *leading_order(const Mapping *mapping, GError **error)
+{
+    const Table *table = mapping->table;
+    const char *given = section_text(table->section, "order_column");
+    const TableColumn *found = NULL;
+    if (given && *given && !(found = table_require_column(table, "order_column", given, error)))
+        return NULL;
+    for (unsigned i = 0; i < table->columns->len && !found; i++) {
+        const TableColumn *column = table->columns->pdata[i];
+        found = column->sequence && column->sequence_rises ? column : NULL;
+    }
+    found = found ? found : mapping->created_at;
+    return found ? g_strdup_printf("e.%s,", found->quoted) : g_strdup("");
+}
+
+static const char *or_null(const char *sql)
+{
+    return sql ? sql : "NULL";
+}
+
+static bool spool_existing_rows(Db *db, const Capture *capture, GError **error)
+{
+    const Mapping *mapping = capture->mapping;
+    if (g_str_equal(section_text(section_of(capture), "existing_rows"), "skip"))
+        return true;
+    g_autofree char *pending = pending_condition(mapping->table, error);
+    g_autofree char *order = pending ? leading_order(mapping, error) : NULL;
+    if (!order)
+        return false;
+    g_autofree char *sql = sql_fill(
+        sql_capture_existing, capture->fragments, "uuid", mapping->sql.uuid ? mapping->sql.uuid : "NULL::uuid",
+        "foreign_id", or_null(mapping->sql.foreign_id), "topic", mapping->sql.topic, "key", or_null(mapping->sql.key),
+        "type", or_null(mapping->sql.type), "payload", or_null(mapping->sql.payload), "payload_bytes",
+        or_null(mapping->sql.payload_bytes), "headers", or_null(mapping->sql.headers), "created_at",
+        or_null(mapping->sql.created_at), "pending", pending, "order", order, NULL);
+    return db_execute(db, sql, NULL, error);
+}
+
+static bool create_slot(Db *db, Db *wire, const Capture *capture, GError **error)
+{
+    if (!db_execute(db, DROP_SLOT, TEXT_PARAMS(capture->slot), error) ||
+        !execute(db, capture, REGISTER, TEXT_PARAMS(NULL), error))
+        return false;
+    g_autofree char *command =
+        g_strdup_printf("CREATE_REPLICATION_SLOT \"%s\" LOGICAL pgoutput EXPORT_SNAPSHOT", capture->slot);
+    g_autoptr(PGresult) slot = db_ask(wire, command, error);
+    return slot && db_begin_at_snapshot(db, result_text(slot, 0, 2), error) &&
+           spool_existing_rows(db, capture, error) &&
+           execute(db, capture, REGISTER, TEXT_PARAMS(result_text(slot, 0, 1)), error) && db_commit(db, error);
+}
+
+/* Nothing tells which of the table's rows the slot's last reader has sent, so the user must say. */
+static bool take_over_slot(Db *db, const Capture *capture, const CaptureState *state, GError **error)
+{
+    bool is_told = section_find(section_of(capture), "existing_rows") != NULL;
+    g_autoptr(PGresult) rows = is_told ? NULL : capture_query(db, capture, "SELECT FROM {table} LIMIT 1", NULL, error);
+    if (!is_told && !rows)
+        return false;
+    if (rows && PQntuples(rows))
+        return fail(error, ERROR_SCHEMA,
+                    "[outbox %s]: the slot %s was made by another program; add `existing_rows = skip` to go on where "
+                    "that stopped, or `existing_rows = send` to send all the table's rows first",
+                    capture->name, capture->slot);
+    if (state->reader)
+        return true;
+    g_autofree char *position = g_strdup_printf(LSN_FORMAT, LSN_PARTS(state->confirmed));
+    return db_begin(db, error) && (!is_told || spool_existing_rows(db, capture, error)) &&
+           execute(db, capture, REGISTER, TEXT_PARAMS(position), error) && db_commit(db, error);
+}
+
+static bool begin_alone(Db *db, Db *wire, const Capture *capture, CaptureState *state, GError **error)
+{
+    g_autofree char *lock =
+        sql_fill("SELECT pg_advisory_lock(hashtextextended({slot}, 1869968482))", capture->fragments, NULL);
+    if (!db_script(wire, lock, error) || !capture_inspect(db, capture, state, error))
+        return false;
+    if (state->position)
+        return true;
+    bool is_foreign = state->has_slot && !state->is_registered;
+    return (is_foreign ? take_over_slot(db, capture, state, error) : create_slot(db, wire, capture, error)) &&
+           capture_inspect(db, capture, state, error) &&
+           (state->reader || slot_enable_failover(wire, capture, state, error));
+}
+
+bool slot_begin(Db *db, Db *wire, const Capture *capture, CaptureState *state, GError **error)
+{
+    if (!capture_inspect(db, capture, state, error))
+        return false;
+    if (state->position)
+        return true;
+    bool succeeded = begin_alone(db, wire, capture, state, error);
+    db_disconnect(wire);
+    return db_leave(db, succeeded);
+}
+
+bool slot_enable_failover(Db *wire, const Capture *capture, const CaptureState *state, GError **error)
+{
+    g_autofree char *command = g_strdup_printf("ALTER_REPLICATION_SLOT \"%s\" (FAILOVER true)", capture->slot);
+    return !state->lacks_failover || db_script(wire, command, error);
+}
+
+bool slot_remove(Db *db, const char *slot, GError **error)
+{
+    return db_execute(db, DROP_SLOT " AND database = current_database()", TEXT_PARAMS(slot), error) &&
+           db_execute(db, "DELETE FROM outboxd.capture WHERE slot = $1", TEXT_PARAMS(slot), error);
+}

@@ -1,0 +1,29 @@
+"""Debezium's outbox table, for tests of logical capture."""
+
+from collections.abc import Sequence
+from typing import Any, Optional
+
+from .outboxd import Outboxd, read_json_lines
+from .postgres import Connection, Database
+from .writer import Event
+
+COLUMNS = ("id uuid NOT NULL, aggregatetype varchar(255) NOT NULL, aggregateid varchar(255) NOT NULL, "
+           "type varchar(255) NOT NULL, payload jsonb")
+TABLE = f"CREATE TABLE outbox ({COLUMNS}, PRIMARY KEY (id))"
+
+
+def insert(connection: Connection, events: Sequence[Event]) -> None:
+    with connection.cursor().copy("COPY outbox (id, aggregatetype, aggregateid, type, payload) FROM STDIN") as copy:
+        for event in events:
+            copy.write_row((event.id, event.topic, event.key, event.type or "Happened", event.payload))
+
+
+def configure(outboxd: Outboxd, database: Database) -> None:
+    """Captures `outbox` into a file. Slots are the cluster's, so each has its database's name."""
+    outboxd.configure({"outbox legacy": {"table": "outbox", "capture": "logical", "slot": database.name}})
+    outboxd.transport(plugin="file", path=outboxd.directory / "out")
+
+
+def arrived(outboxd: Outboxd, field: Optional[str] = None) -> list[Any]:
+    events = read_json_lines(outboxd.directory / "out")
+    return [event[field] for event in events] if field else events
