@@ -155,6 +155,7 @@ SQL_FILES += src/store/sql/park.sql
 SQL_FILES += src/store/sql/read.sql
 SQL_FILES += src/store/sql/record_failure.sql
 SQL_FILES += src/store/sql/record_in_hand.sql
+SQL_FILES += src/store/sql/release.sql
 SQL_FILES += src/store/sql/review.sql
 SQL_FILES += src/store/sql/row.sql
 SQL_FILES += src/store/sql/sample.sql

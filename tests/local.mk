@@ -9,3 +9,11 @@ check_PROGRAMS += tests/unit/test_format
 TESTS += tests/unit/test_format
 tests_unit_test_format_CPPFLAGS = $(OUTBOXD_CPPFLAGS)
 tests_unit_test_format_LDADD = $(OUTBOXD_LIBS)
+
+check_PROGRAMS += tests/simulation/simulation
+TESTS += tests/simulation/simulation
+tests_simulation_simulation_SOURCES = tests/simulation/agenda.c tests/simulation/application.c \
+	tests/simulation/database.c tests/simulation/destination.c tests/simulation/main.c tests/simulation/relay.c \
+	tests/simulation/relay.h tests/simulation/requests.c tests/simulation/world.h
+tests_simulation_simulation_CPPFLAGS = $(OUTBOXD_CPPFLAGS)
+tests_simulation_simulation_LDADD = $(OUTBOXD_LIBS)

@@ -66,14 +66,21 @@ void route_update_key(Route *route, KeyQueue *key)
     window_update(&route->window, key);
 }
 
+/* Parked rows may have changed behind its back, so a review must come before any read. */
+static void review_first(Route *route)
+{
+    route->any_parked = true;
+    route->review_at = 0;
+    route->reviewed_last = false;
+}
+
 void route_refresh(Route *route)
 {
     while (route->spills->len)
         end_spill(route, 0);
     route_read_again_from(route, window_outdate(&route->window));
     route->read_is_void = route->reading;
-    route->any_parked = true;
-    route->review_at = 0;
+    review_first(route);
 }
 
 void route_start_over(Route *route)
@@ -90,8 +97,7 @@ void route_set_lanes(Route *route, Lanes lanes)
         route_refresh(route);
     if (lanes & ~route->lanes) {
         route_rewind(route, SEQ_START);
-        route->any_parked = true;
-        route->review_at = 0;
+        review_first(route);
     }
     route->lanes = lanes;
 }

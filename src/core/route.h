@@ -48,6 +48,7 @@ typedef struct {
 typedef struct {
     Event *event;
     Fate fate;
+    bool released_early; /* A review may have released its key before the settlement was answered. */
 } Parking;
 
 typedef struct {

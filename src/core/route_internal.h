@@ -18,4 +18,6 @@ Micros route_settle_deadline(const Route *route);
 
 Settlement *settlement_new(void);
 void settlement_free(Settlement *settlement);
+/* A review has released keys, from this seq up. */
+void route_note_release(Route *route, int64_t seq);
 void route_finish_parkings(Route *route);

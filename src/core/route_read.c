@@ -195,7 +195,7 @@ static void on_pending_read(Route *route, Read *read, bool is_void, Micros now)
 
 static void on_review(Route *route, Read *review, bool is_void, Micros now)
 {
-    route_read_again_from(route, review->released);
+    route_note_release(route, review->released);
     /* Rows left over are fetched when the next settlement has made room for them. */
     Micros wait = MIN(review->next_due, REVIEW_INTERVAL);
     route->review_at = MIN(route->review_at, is_void ? 0 : now + wait);

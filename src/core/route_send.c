@@ -34,7 +34,7 @@ static KeyQueue *next_key(Route *route)
 /* Takes the head of `key` out for the settlement. The rest leaves memory, to be read again on release. */
 static void park_head(Route *route, KeyQueue *key, Fate fate)
 {
-    Parking parking = {window_pop(key), fate};
+    Parking parking = {.event = window_pop(key), .fate = fate};
     int64_t lowest = window_truncate(&route->window, key, 0);
     if (lowest < parking.event->seq)
         route_read_again_from(route, lowest);

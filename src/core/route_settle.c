@@ -52,6 +52,16 @@ Settlement *route_next_settlement(Route *route, Micros now)
     return route->settling;
 }
 
+void route_note_release(Route *route, int64_t seq)
+{
+    route_read_again_from(route, seq);
+    /* While a key is parking, its events are dropped as they are read, so that rewind may come to nothing. */
+    for (unsigned i = 0; route->settling && i < route->settling->parkings->len; i++) {
+        Parking *parking = &g_array_index(route->settling->parkings, Parking, i);
+        parking->released_early |= parking->event->seq >= seq;
+    }
+}
+
 /* A read whose snapshot is older than a parked row can bring that key's later events. The key stays closed to them
  * until no such read is out. */
 void route_finish_parkings(Route *route)
@@ -59,7 +69,10 @@ void route_finish_parkings(Route *route)
     if (route->reading || !route->parked->len)
         return;
     for (unsigned i = 0; i < route->parked->len; i++) {
-        Event *event = g_array_index(route->parked, Parking, i).event;
+        const Parking *parking = &g_array_index(route->parked, Parking, i);
+        Event *event = parking->event;
+        if (parking->released_early)
+            route_read_again_from(route, event->seq);
         KeyQueue *key = event->key;
         window_release(&route->window, event);
         key->parking = false;

@@ -212,11 +212,12 @@ static bool review(Reading *reading, GError **error)
     if (!run_step(reading, sql, error))
         return false;
     const PGresult *row = result_from_end(reading, 1);
-    read->released = result_int(row, 0, 0, SEQ_END);
-    read->any_parked = result_bool(row, 0, 1);
-    read->next_due = result_int(row, 0, 2, NEVER);
+    read->released = result_int(row, 0, 2, SEQ_END);
+    read->any_parked = result_bool(row, 0, 3);
+    read->next_due = result_int(row, 0, 4, NEVER);
     g_ptr_array_sort(read->events, compare_seq);
-    return true;
+    const Params *rows = TEXT_PARAMS(result_text(row, 0, 0), result_text(row, 0, 1), source->outbox->table);
+    return read->released == SEQ_END || db_execute(reading->db, sql_release, rows, error);
 }
 
 static bool notice_restore(Reading *reading, GError **error)

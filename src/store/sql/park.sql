@@ -1,12 +1,16 @@
 -- $2: a JSON array, whose errors and responses are in base64. $3: dead letters hold their keys. $4: the reply inbox.
 WITH given AS (
-    SELECT seq, id, dead, class, attempts, first_attempt_us, failed_before, needs_token, may_have_arrived,
+    SELECT seq, id, dead OR skipped AS dead, CASE WHEN skipped THEN 'skipped' ELSE class END AS class, attempts,
+           first_attempt_us, failed_before, needs_token, may_have_arrived,
            now() + delay_us * interval '1 microsecond' AS next_attempt_at,
            outboxd.readable(decode(error, 'base64')) AS error, decode(response, 'base64') AS response,
            outboxd.readable(decode(correlation_id, 'base64')) AS correlation_id
     FROM json_to_recordset($2) AS (seq bigint, id text, dead boolean, class text, attempts integer, delay_us bigint,
         first_attempt_us bigint, failed_before boolean, needs_token boolean, may_have_arrived boolean, error text,
-        response text, correlation_id text)
+        response text, correlation_id text) j,
+        -- An operator who skipped the event meanwhile has the last word, but a replay must know of this attempt.
+        LATERAL (SELECT EXISTS (SELECT FROM outboxd.parked p WHERE p.outbox = {outbox} AND p.seq = j.seq
+                                AND p.event_id = j.id AND p.state = 'dead' AND NOT j.dead) AS skipped) s
     WHERE (SELECT outboxd.fence($1))
 ), found AS (
     SELECT g.*, r.* FROM given g, LATERAL (
@@ -26,8 +30,7 @@ WITH given AS (
          excluded.releasing, excluded.class, excluded.error, excluded.response, excluded.correlation_id, excluded.attempts,
          excluded.first_attempt_us, excluded.failed_before, excluded.needs_token, excluded.may_have_arrived, now(),
          excluded.next_attempt_at)
-    -- An operator who skipped the event meanwhile has the last word.
-    WHERE p.state <> 'dead' OR p.event_id <> excluded.event_id
+    WHERE p.state <> 'dead' OR excluded.state = 'dead' OR p.event_id <> excluded.event_id
     RETURNING seq
 ), resolved AS (
     -- The doubt moves to the parked row, where a replay can lift it.

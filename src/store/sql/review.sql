@@ -1,14 +1,7 @@
 WITH asked AS (
-    SELECT seq, state FROM outboxd.parked p WHERE outbox = {outbox} AND releasing AND {mine}
-    ORDER BY seq LIMIT 10000 FOR UPDATE
-), cleared AS (
-    DELETE FROM outboxd.parked
-    WHERE outbox = {outbox} AND seq = ANY (ARRAY(SELECT seq FROM asked WHERE state = 'cleared'))
-), let_go AS (
-    UPDATE outboxd.parked SET holds = false, releasing = false
-    WHERE outbox = {outbox} AND seq = ANY (ARRAY(SELECT seq FROM asked WHERE state <> 'cleared'))
+    SELECT ctid, seq FROM outboxd.parked p WHERE outbox = {outbox} AND releasing AND {mine} ORDER BY seq LIMIT 10000
 )
-SELECT min(seq), EXISTS (SELECT FROM outboxd.parked WHERE outbox = {outbox}),
+SELECT array_agg(ctid), array_agg(seq), min(seq), EXISTS (SELECT FROM outboxd.parked WHERE outbox = {outbox}),
        CASE WHEN count(*) = 10000 THEN 0 ELSE (
            SELECT (extract(epoch FROM next_attempt_at - now()) * 1e6)::bigint FROM outboxd.parked p
            WHERE outbox = {outbox} AND state = 'waiting' AND next_attempt_at > now() AND {mine}

@@ -1,0 +1,292 @@
+/* What the statements in src/store/sql do, on arrays. */
+#include "world.h"
+
+#define FOR_EACH_ROW(row, seq) for (int64_t seq = 1; seq <= db->last_value && ((row) = &db->rows[seq]); seq++)
+
+static Database *const db = &world.database;
+
+bool row_is_in(int64_t seq, Lanes lanes)
+{
+    int key = db->rows[seq].key;
+    return lanes >> ((key == NO_KEY ? seq : key) * 37 % LANE_COUNT) & 1;
+}
+
+static bool is_listed(const GArray *seqs, int64_t seq)
+{
+    for (unsigned i = 0; i < seqs->len; i++) {
+        if (g_array_index(seqs, int64_t, i) == seq)
+            return true;
+    }
+    return false;
+}
+
+static bool is_held(int64_t seq)
+{
+    const Row *row = &db->rows[seq];
+    for (const Row *earlier = &db->rows[1]; row->key != NO_KEY && earlier < row; earlier++) {
+        if (earlier->parked.state && earlier->parked.holds && earlier->key == row->key &&
+            earlier->transport == row->transport)
+            return true;
+    }
+    return false;
+}
+
+static bool is_spilled(const Read *read, const Row *row)
+{
+    for (unsigned i = 0; row->key != NO_KEY && i < read->spilled->len; i++) {
+        const Row *example = &db->rows[g_array_index(read->spilled, int64_t, i)];
+        if (example->state == ROW_PENDING && example->key == row->key)
+            return true;
+    }
+    return false;
+}
+
+/* Returns whether the read is full. */
+static bool add_event(Read *read, int64_t seq, size_t *bytes)
+{
+    static const char payload[20000];
+    const Row *row = &db->rows[seq];
+    char key[16];
+    g_snprintf(key, sizeof key, "%d", row->key);
+    Event *event =
+        event_new(&(outboxd_event){.id = "id",
+                                   .topic = seq % 7 ? "usual" : "other",
+                                   .key = {row->key == NO_KEY ? NULL : key, row->key == NO_KEY ? 0 : strlen(key)},
+                                   .payload = {payload, row->size}});
+    event->seq = seq;
+    trace("event %d is %s", (int)seq, read->kind == READ_REVIEW ? "due" : "read");
+    const Policy *policy = &world.policies[row->transport];
+    if (row->doubted_since && policy_tracks_doubt(policy)) {
+        event->view.may_have_arrived = true;
+        event->not_before = row->doubted_since + policy->timeout;
+    }
+    if (read->kind == READ_REVIEW) {
+        event->parked = true;
+        event->view.attempts = row->parked.attempts;
+        event->view.may_have_arrived |= row->parked.may_have_arrived;
+        event->first_attempt_at = row->parked.first_attempt_at;
+        event->failed_before = row->parked.failed_before;
+        event->needs_token = row->parked.needs_token;
+    }
+    g_ptr_array_add(read->events, event);
+    *bytes += event->size_bytes;
+    return read->events->len == read->max_rows || *bytes >= read->max_bytes;
+}
+
+void database_read(int transport, Read *read)
+{
+    size_t bytes = 0;
+    const Row *row;
+    FOR_EACH_ROW (row, seq) {
+        if (seq <= read->floor || row->state != ROW_PENDING)
+            continue;
+        if (seq > read->ceiling) {
+            read->through = seq - 1;
+            return;
+        }
+        if (row->transport != transport || !row_is_in(seq, read->lanes) || is_listed(read->in_hand, seq) ||
+            is_spilled(read, row) || (read->any_parked && (row->parked.state || is_held(seq))))
+            continue;
+        if (add_event(read, seq, &bytes)) {
+            read->through = seq;
+            return;
+        }
+    }
+}
+
+uint64_t database_review(int transport, Read *read)
+{
+    uint64_t ticket = ++world.next_id;
+    size_t bytes = 0;
+    bool is_full = read->max_rows == 0;
+    Row *row;
+    FOR_EACH_ROW (row, seq) {
+        ParkedRow *parked = &row->parked;
+        read->any_parked |= parked->state != NOT_PARKED;
+        if (!parked->state || row->transport != transport || !row_is_in(seq, read->lanes))
+            continue;
+        if (parked->releasing) {
+            read->released = MIN(read->released, seq);
+            if (!parked->first_ticket)
+                parked->first_ticket = ticket;
+            parked->last_ticket = ticket;
+        } else if (parked->state == PARKED_WAITING && parked->next_attempt_at > world.now) {
+            read->next_due = MIN(read->next_due, parked->next_attempt_at - world.now);
+        } else if (parked->state == PARKED_WAITING && !is_full && row->state == ROW_PENDING && !is_held(seq) &&
+                   (read->with_charged || !parked->needs_token) && !is_listed(read->in_hand, seq)) {
+            is_full = add_event(read, seq, &bytes);
+        }
+    }
+    return ticket;
+}
+
+void database_release(uint64_t ticket, int transport, Lanes lanes)
+{
+    Row *row;
+    FOR_EACH_ROW (row, seq) {
+        ParkedRow *parked = &row->parked;
+        if (!parked->releasing || ticket < parked->first_ticket || ticket > parked->last_ticket ||
+            row->transport != transport || !row_is_in(seq, lanes))
+            continue;
+        trace("event %d is released", (int)seq);
+        parked->holds = parked->releasing = false;
+        parked->first_ticket = parked->last_ticket = 0;
+        if (parked->state == PARKED_CLEARED)
+            *parked = (ParkedRow){0};
+    }
+}
+
+Sample database_sample(void)
+{
+    Sample sample = {db->last_value, 1, 1, g_array_new(false, false, sizeof(Writer))};
+    for (const Session *session = db->sessions; session < db->sessions + WRITERS; session++) {
+        Writer writer = {.id = session->lock_id, .open_xid = session->has_xid, .prepared = session->prepared};
+        if (session->lock_id)
+            g_array_append_val(sample.writers, writer);
+    }
+    return sample;
+}
+
+bool database_record_in_hand(int lease, int transport, const GArray *seqs)
+{
+    const Row *row;
+    FOR_EACH_ROW (row, seq) {
+        if (row->transport == transport)
+            db->leases[lease].in_hand[seq] = is_listed(seqs, seq);
+    }
+    return db->leases[lease].exists;
+}
+
+bool database_remove(int lease, const GArray *seqs)
+{
+    for (unsigned i = 0; db->leases[lease].exists && i < seqs->len; i++) {
+        int64_t seq = g_array_index(seqs, int64_t, i);
+        Row *row = &db->rows[seq];
+        if (!row->arrivals)
+            violated("event %d was settled, and never arrived", (int)seq);
+        trace("event %d is settled", (int)seq);
+        row->state = ROW_SETTLED;
+        if (row->parked.state) {
+            row->parked.state = PARKED_CLEARED;
+            row->parked.releasing = true;
+        }
+    }
+    return db->leases[lease].exists;
+}
+
+bool database_park(int lease, int64_t seq, ParkedRow parked, bool *found)
+{
+    Row *row = &db->rows[seq];
+    *found = row->state == ROW_PENDING;
+    if (!db->leases[lease].exists || !*found)
+        return db->leases[lease].exists;
+    if (!row_is_in(seq, db->leases[lease].lanes))
+        violated("event %d was parked by a relay that has given up its lane", (int)seq);
+    if (parked.state == PARKED_DEAD && !parked.is_unknown && !row->may_be_blamed)
+        violated("event %d became a dead letter through no fault of its own", (int)seq);
+    if (row->parked.state == PARKED_DEAD)
+        parked.state = PARKED_DEAD;
+    parked.holds = true;
+    parked.releasing = parked.state == PARKED_DEAD && !world.policies[row->transport].dead_letter_holds_key;
+    row->excused |= parked.releasing;
+    row->parked = parked;
+    trace("event %d is parked, %s", (int)seq, parked.state == PARKED_DEAD ? "dead" : "waiting");
+    if (parked.may_have_arrived)
+        row->doubted_since = 0;
+    return true;
+}
+
+static void end_expired_leases(void)
+{
+    for (LeaseRow *lease = db->leases; lease < db->leases + db->lease_count; lease++) {
+        if (!lease->exists || lease->expires_at >= world.now)
+            continue;
+        lease->exists = false;
+        Row *row;
+        FOR_EACH_ROW (row, seq) {
+            if (lease->in_hand[seq])
+                row->doubted_since = MAX(row->doubted_since, lease->expires_at);
+        }
+    }
+}
+
+bool database_heartbeat(Beat *beat)
+{
+    LeaseRow *own = &db->leases[beat->lease];
+    if (beat->joining && !own->exists)
+        *own = (LeaseRow){.exists = true};
+    if (!own->exists || own->beat >= beat->beat)
+        return false;
+    own->beat = beat->beat;
+    own->expires_at = world.now + world.lease;
+    own->lanes &= beat->lanes;
+    own->wants_lanes = beat->wants_lanes;
+    end_expired_leases();
+
+    Lanes taken = 0;
+    int sharers = 0, rank = 0;
+    for (const LeaseRow *lease = db->leases; lease < db->leases + db->lease_count; lease++) {
+        taken |= lease->exists ? lease->lanes : 0;
+        sharers += lease->exists && lease->wants_lanes;
+        rank += lease->exists && lease->wants_lanes && lease < own;
+    }
+    beat->share = beat->wants_lanes && sharers ? LANE_COUNT / sharers + (rank < LANE_COUNT % sharers) : 0;
+    for (int lane = 0; lane < LANE_COUNT && lanes_count(own->lanes) < beat->share; lane++)
+        own->lanes |= ~taken & (Lanes)1 << lane;
+    beat->lanes = own->lanes;
+    return true;
+}
+
+void database_leave(int lease)
+{
+    db->leases[lease].exists = false;
+}
+
+void operator_skip(int64_t seq)
+{
+    Row *row = &db->rows[seq];
+    if (row->state != ROW_PENDING || row->parked.state == PARKED_DEAD)
+        return;
+    row->parked.state = PARKED_DEAD;
+    row->parked.holds = true;
+    row->parked.releasing = !world.policies[row->transport].dead_letter_holds_key;
+    row->excused |= row->parked.releasing;
+    trace("event %d is skipped", (int)seq);
+    db->refreshes++;
+}
+
+void operator_replay(int64_t seq)
+{
+    Row *row = &db->rows[seq];
+    if (row->parked.state != PARKED_DEAD)
+        return;
+    trace("event %d is replayed", (int)seq);
+    row->flaw = FLAW_NONE;
+    bool in_doubt = row->parked.may_have_arrived && !row->parked.is_unknown;
+    row->parked = (ParkedRow){.state = in_doubt ? PARKED_WAITING : PARKED_CLEARED,
+                              .holds = true,
+                              .releasing = !in_doubt,
+                              .may_have_arrived = in_doubt};
+}
+
+void operator_discard(int64_t seq)
+{
+    Row *row = &db->rows[seq];
+    if (row->parked.state != PARKED_DEAD || row->state != ROW_PENDING)
+        return;
+    trace("event %d is discarded", (int)seq);
+    row->state = ROW_DISCARDED;
+    row->excused = row->parked.releasing = true;
+    row->parked.state = PARKED_CLEARED;
+}
+
+void database_sweep_orphans(void)
+{
+    Row *row;
+    FOR_EACH_ROW (row, seq) {
+        if (row->parked.state && row->state != ROW_PENDING) {
+            row->parked.state = PARKED_CLEARED;
+            row->parked.releasing = true;
+        }
+    }
+}
