@@ -17,3 +17,8 @@ tests_simulation_simulation_SOURCES = tests/simulation/agenda.c tests/simulation
 	tests/simulation/relay.h tests/simulation/requests.c tests/simulation/world.h
 tests_simulation_simulation_CPPFLAGS = $(OUTBOXD_CPPFLAGS)
 tests_simulation_simulation_LDADD = $(OUTBOXD_LIBS)
+
+check_PROGRAMS += tests/unit/test_gate
+TESTS += tests/unit/test_gate
+tests_unit_test_gate_CPPFLAGS = $(OUTBOXD_CPPFLAGS)
+tests_unit_test_gate_LDADD = $(OUTBOXD_LIBS)

@@ -12,7 +12,9 @@ bool command_run(Cli *cli, GError **error)
     Setup *setup = cli_parse(cli, options, error) ? setup_load(cli->config_path, error) : NULL;
     if (!setup)
         return false;
+    /* Both are errors of one write, which its caller reports. */
     (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
     cli->exit_status = relay_run(setup, drain);
     return true;
 }

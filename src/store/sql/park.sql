@@ -5,9 +5,9 @@ WITH given AS (
            now() + delay_us * interval '1 microsecond' AS next_attempt_at,
            outboxd.readable(decode(error, 'base64')) AS error, decode(response, 'base64') AS response,
            outboxd.readable(decode(correlation_id, 'base64')) AS correlation_id
-    FROM json_to_recordset($2) AS (seq bigint, id text, dead boolean, class text, attempts integer, delay_us bigint,
+    FROM json_to_recordset($2) AS j (seq bigint, id text, dead boolean, class text, attempts integer, delay_us bigint,
         first_attempt_us bigint, failed_before boolean, needs_token boolean, may_have_arrived boolean, error text,
-        response text, correlation_id text) j,
+        response text, correlation_id text),
         -- An operator who skipped the event meanwhile has the last word, but a replay must know of this attempt.
         LATERAL (SELECT EXISTS (SELECT FROM outboxd.parked p WHERE p.outbox = {outbox} AND p.seq = j.seq
                                 AND p.event_id = j.id AND p.state = 'dead' AND NOT j.dead) AS skipped) s
