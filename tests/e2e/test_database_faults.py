@@ -1,6 +1,8 @@
 """What can happen to the database, the disk and the clock under a running relay."""
 
+import contextlib
 import resource
+import subprocess
 import sysconfig
 import uuid
 
@@ -126,7 +128,8 @@ def test_a_database_that_cannot_write_loses_nothing(outboxd, writer, db):
     wait_for(destination.sends, "the first sends")
     server = psutil.Process(db.cluster.process.pid)
     for process in [server, *server.children()]:
-        process.rlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
+        with contextlib.suppress(subprocess.CalledProcessError):  # A backend may have ended meanwhile.
+            db.cluster.run(["prlimit", f"--pid={process.pid}", f"--fsize={1 << 20}:"])
     wait_for(lambda: "File too large" in db.cluster.process.log, "PostgreSQL to fail at a write")
     db.cluster.crash()
     db.cluster.start()

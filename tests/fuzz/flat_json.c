@@ -8,7 +8,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autoptr(GString) pairs = g_string_new(NULL);
     int count = flat_json_pairs((const char *)data, size, pairs);
-    json_t *expected = memchr(data, 0, size) ? NULL : json_loadb((const char *)data, size, JSON_REJECT_DUPLICATES, NULL);
+    json_t *expected =
+        memchr(data, 0, size) ? NULL : json_loadb((const char *)data, size, JSON_REJECT_DUPLICATES, NULL);
     if (json_is_object(expected)) {
         const char *name, *text = pairs->str;
         json_t *value;
