@@ -30,6 +30,8 @@ OUTBOXD_PLUGIN([kafka], [KAFKA], [rdkafka])
 OUTBOXD_PLUGIN([amqp], [AMQP], [librabbitmq openssl])
 OUTBOXD_PLUGIN([http], [HTTP], [libcurl >= 7.87])
 
+AM_CONDITIONAL([THREAD_SANITIZER], [echo "$CFLAGS" | grep -q -e -fsanitize=thread])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

@@ -6,6 +6,10 @@ tests_support_scripted_la_LIBADD = $(GLIB_LIBS) $(JANSSON_LIBS)
 # Without -rpath, libtool would make a static archive.
 tests_support_scripted_la_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath $(abs_builddir)
 
+if THREAD_SANITIZER
+outboxd_SOURCES += tests/support/c11_threads.c
+endif
+
 BENCH_TOOLS = tests/bench/callbacks
 tests_bench_callbacks_SOURCES = tests/bench/callbacks.c
 tests_bench_callbacks_LDADD = $(GLIB_LIBS)
