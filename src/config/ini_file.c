@@ -73,11 +73,18 @@ static char *next_line(char *buffer, int size, void *data)
     return parser->error ? NULL : buffer;
 }
 
+/* In `table = "Outbox"` and `table = "my-app"."Outbox"`, the quotes are SQL's. */
+static bool is_quoted_table(const Section *section, const char *key, const char *value)
+{
+    return g_str_equal(section->kind, "outbox") && g_ascii_strcasecmp(key, "table") == 0 &&
+           g_regex_match_simple("^\\s*(\"[^\".]+\"|\"[^\"]+\"\\.\"[^\"]+\")(\\s+;.*)?$", value, G_REGEX_RAW, 0);
+}
+
 /* `text` starts just after the equals sign. */
-static char *value_of(const char *text)
+static char *value_of(const char *text, bool keeps_quotes)
 {
     const char *start = text + strspn(text, " \t");
-    if (*start == '"') {
+    if (*start == '"' && !keeps_quotes) {
         for (const char *quote = start; (quote = strchr(quote + 1, '"'));) {
             if (!quote[1] || (g_ascii_isspace(quote[1]) && is_comment_or_end(quote + 1, ";")))
                 return g_strndup(start + 1, quote - start - 1);
@@ -100,7 +107,7 @@ static int on_key(void *data, const char *section G_GNUC_UNUSED, const char *key
     const char *separator = strpbrk(parser->line, "=:");
     if (!separator || !*key || strpbrk(key, " \t/@"))
         return false;
-    g_autofree char *value = value_of(separator + 1);
+    g_autofree char *value = value_of(separator + 1, is_quoted_table(parser->section, key, separator + 1));
     section_add(parser->section, key, value, parser->line_number);
     return true;
 }
