@@ -1,6 +1,8 @@
+#include "base/text.h"
 #include "cli/capture.h"
 #include "cli/commands.h"
 #include "store/grants.h"
+#include "store/preparation.h"
 #include "store/schema.h"
 
 #include <stdio.h>
@@ -27,7 +29,90 @@ static void append_grants(GString *sql, const InitOptions *options, const GPtrAr
         grants_append_sql(sql, ROLE_RELAY, *role, outboxes);
 }
 
-static bool print_sql(Cli *cli, const InitOptions *options, GError **error)
+/* What there is to do for adopted tables. */
+typedef struct {
+    Preparation *preparation;
+    GPtrArray *outboxes; /* As they will be. */
+} Plan;
+
+static void plan_clear(Plan *plan)
+{
+    g_clear_pointer(&plan->preparation, preparation_free);
+    g_clear_pointer(&plan->outboxes, g_ptr_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Plan, plan_clear)
+
+static bool make_plan(Cli *cli, Plan *plan, GError **error)
+{
+    g_autoptr(GPtrArray) adoptions = adoptions_resolve(cli->db, cli->config, error);
+    if (!adoptions || !adoptions_rehearse(cli->db, adoptions, error))
+        return false;
+    plan->outboxes = outboxes_new(adoptions);
+    plan->preparation = preparation_plan(cli->db, adoptions, error);
+    return plan->preparation != NULL;
+}
+
+static void append_notice(GString *out, const Plan *plan, const char *prefix)
+{
+    g_auto(GStrv) lines = g_strsplit(plan->preparation->notice->str, "\n", -1);
+    for (char **line = lines; *line; line++) {
+        if (!**line)
+            continue;
+        text_append_printable(g_string_append(out, prefix), *line);
+        g_string_append_c(out, '\n');
+    }
+}
+
+static void append_preparation(GString *sql, const Plan *plan)
+{
+    const GPtrArray *steps = plan->preparation->steps;
+    append_notice(sql, plan, "-- ");
+    if (steps->len)
+        g_string_append(sql, "-- Run the following statements one by one, outside any transaction.\n");
+    for (unsigned i = 0; i < steps->len; i++)
+        g_string_append_printf(sql, "%s;\n\n", (const char *)steps->pdata[i]);
+}
+
+static bool get_consent(const Plan *plan, const InitOptions *options, GError **error)
+{
+    if (!plan->preparation->steps->len)
+        return true;
+    g_autoptr(GString) notice = g_string_new(NULL);
+    append_notice(notice, plan, "");
+    (void)fputs(notice->str, stdout);
+    (void)fflush(stdout);
+    return cli_confirm("Alter the application's table?", options->yes, error);
+}
+
+static bool prepare_tables(Cli *cli, const Plan *plan, GError **error)
+{
+    const GPtrArray *steps = plan->preparation->steps;
+    for (unsigned i = 0; i < steps->len; i++) {
+        if (!db_script(cli->db, steps->pdata[i], error))
+            return false;
+    }
+    g_autoptr(GPtrArray) prepared = outboxes_resolve(cli->db, cli->config, error);
+    for (unsigned i = 1; prepared && i < prepared->len; i++) {
+        const Outbox *outbox = prepared->pdata[i];
+        printf("[outbox %s]: %s is ready.\n", outbox->name, outbox->table);
+    }
+    return prepared != NULL;
+}
+
+/* Several relays may run `init` as they start. */
+static bool begin_alone(Cli *cli, GError **error)
+{
+    return db_begin(cli->db, error) && db_script(cli->db, "SELECT pg_advisory_xact_lock(1869968482, 3)", error);
+}
+
+static bool grant(Cli *cli, const InitOptions *options, const Plan *plan, GError **error)
+{
+    g_autoptr(GString) sql = g_string_new(NULL);
+    append_grants(sql, options, plan->outboxes);
+    return begin_alone(cli, error) && db_script(cli->db, sql->str, error) && db_commit(cli->db, error);
+}
+
+static bool print_sql(Cli *cli, const InitOptions *options, const Plan *plan, GError **error)
 {
     g_autoptr(GError) cause = NULL;
     int version = schema_installed_version(cli->db, &cause);
@@ -40,30 +125,35 @@ static bool print_sql(Cli *cli, const InitOptions *options, GError **error)
     }
     g_autoptr(GString) sql = g_string_new(NULL);
     schema_append_migrations(sql, version);
-    append_grants(sql, options, NULL);
+    append_preparation(sql, plan);
+    append_grants(sql, options, plan->outboxes);
     if (!cause && !capture_append_init_sql(cli, options->relays, sql, error))
         return false;
     (void)fputs(sql->str, stdout);
     return true;
 }
 
-static bool install(Cli *cli, const InitOptions *options, GError **error)
+static bool install_schema(Cli *cli, GError **error)
 {
-    /* Several relays may run `init` as they start. */
-    if (!db_begin(cli->db, error) || !db_script(cli->db, "SELECT pg_advisory_xact_lock(1869968482, 3)", error))
+    if (!begin_alone(cli, error))
         return false;
     int version = schema_installed_version(cli->db, error);
     if (version < 0)
         return false;
     g_autoptr(GString) sql = g_string_new(NULL);
     schema_append_migrations(sql, version);
-    append_grants(sql, options, NULL);
     if (!db_script(cli->db, sql->str, error) || !db_commit(cli->db, error))
         return false;
     printf(version < SCHEMA_VERSION ? "The outboxd schema is now at version %d.\n"
                                     : "The outboxd schema is up to date, at version %d.\n",
            MAX(version, SCHEMA_VERSION));
-    return capture_init(cli, options->url, options->relays, error);
+    return true;
+}
+
+static bool install(Cli *cli, const InitOptions *options, const Plan *plan, GError **error)
+{
+    return get_consent(plan, options, error) && install_schema(cli, error) && prepare_tables(cli, plan, error) &&
+           grant(cli, options, plan, error) && capture_init(cli, options->url, options->relays, error);
 }
 
 bool command_init(Cli *cli, GError **error)
@@ -79,7 +169,8 @@ bool command_init(Cli *cli, GError **error)
     if (!cli_parse(cli, entries, error) || !cli_open(cli, options.url, error))
         return false;
     g_autoptr(GError) cause = NULL;
-    if ((options.print ? print_sql : install)(cli, &options, &cause))
+    g_auto(Plan) plan = {0};
+    if (make_plan(cli, &plan, &cause) && (options.print ? print_sql : install)(cli, &options, &plan, &cause))
         return true;
     /* The usual remedy, to have `init` grant it, is none here. */
     if (error_is(cause, ERROR_DENIED))

@@ -75,6 +75,7 @@ const outboxd_option outbox_options[] = {
     OPTION("header.*", OUTBOXD_TEXT, NULL, "adds a header; a template over the table's columns"),
     OPTION("pending_when", OUTBOXD_TEXT, NULL, "an SQL condition: the row is not yet delivered"),
     OPTION("set_published", OUTBOXD_TEXT, NULL, "SQL assignments that mark a row as delivered"),
+    OPTION("published_when", OUTBOXD_TEXT, NULL, "an SQL condition: keep_delivered may delete the row"),
     OPTION("keep_delivered", OUTBOXD_DURATION, "forever", "how long marked rows stay in the table"),
     CHOICE("capture", "poll logical", "poll", "logical reads the WAL and leaves the table as it is"),
     OPTION("slot", OUTBOXD_TEXT, NULL, "the replication slot; default outboxd_NAME"),

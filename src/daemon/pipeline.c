@@ -5,6 +5,7 @@
 #include "daemon/drain.h"
 #include "daemon/sweeper.h"
 #include "daemon/transport.h"
+#include "daemon/upkeep.h"
 
 #define DATABASE_ERROR_SHOWN_FOR (5 * SECOND)
 
@@ -20,6 +21,7 @@ Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, 
         g_ptr_array_add(pipeline->parts, transport_start(pipeline, setup->transports->pdata[i]));
     for (unsigned i = 0; i < pipeline->feeds->len; i++)
         g_ptr_array_add(pipeline->parts, sweeper_start(pipeline, pipeline->feeds->pdata[i]));
+    upkeep_start(pipeline);
     for (unsigned i = 0; i < setup->captures->len; i++)
         g_ptr_array_add(pipeline->parts, capturer_start(pipeline, setup->captures->pdata[i]));
     if (draining)

@@ -1,5 +1,6 @@
 #include "daemon/setup.h"
 
+#include "store/adoption.h"
 #include "store/connect.h"
 #include "store/grants.h"
 
@@ -53,6 +54,9 @@ bool setup_resolve(Setup *setup, Db *db, GError **error)
 {
     g_autoptr(GPtrArray) outboxes = outboxes_resolve(db, setup->config, error);
     if (!outboxes || !grants_check(db, outboxes, error))
+        return false;
+    g_autoptr(GPtrArray) adoptions = adoptions_resolve(db, setup->config, error);
+    if (!adoptions || !adoptions_rehearse(db, adoptions, error))
         return false;
     g_autoptr(GPtrArray) captures = captures_resolve(db, setup->config, error);
     if (!captures || !captures_check(db, captures, error))

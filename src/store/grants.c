@@ -33,7 +33,7 @@ static GArray *list_grants(RoleKind kind, const GPtrArray *outboxes)
         const Outbox *outbox = outboxes->pdata[i];
         if (!outbox->section)
             continue;
-        bool deletes = !outbox_fragment(outbox, "set_published") || section_find(outbox->section, "keep_delivered");
+        bool deletes = !outbox_fragment(outbox, "set_published") || outbox_fragment(outbox, "expired");
         Grant adopted[] = {{kind, deletes ? "SELECT, UPDATE, DELETE" : "SELECT, UPDATE", outbox->table},
                            {kind, "SELECT", outbox_fragment(outbox, "sequence")}};
         g_array_append_vals(grants, adopted, G_N_ELEMENTS(adopted));
@@ -45,6 +45,11 @@ void grants_append_sql(GString *sql, RoleKind kind, const char *role, const GPtr
 {
     g_autofree char *name = sql_quote_name(role);
     g_string_append_printf(sql, "GRANT USAGE ON SCHEMA outboxd TO %s;\n", name);
+    for (unsigned i = 0; kind == ROLE_RELAY && outboxes && i < outboxes->len; i++) {
+        const Outbox *outbox = outboxes->pdata[i];
+        if (outbox->section)
+            g_string_append_printf(sql, "GRANT USAGE ON SCHEMA %s TO %s;\n", outbox_fragment(outbox, "schema"), name);
+    }
     g_autoptr(GArray) grants = list_grants(kind, outboxes);
     for (unsigned i = 0; i < grants->len; i++) {
         const Grant *grant = &g_array_index(grants, Grant, i);

@@ -202,7 +202,7 @@ static bool map_headers(Mapping *mapping, GError **error)
     else if (!own)
         mapping->sql.headers = g_strdup_printf("('{' || %s || '}')", added->str);
     else
-        mapping->sql.headers = sql_fill(sql_merged_headers, NULL, "own", own, "added", added->str, NULL);
+        mapping->sql.headers = sql_fill(sql_adopted_merged_headers, NULL, "own", own, "added", added->str, NULL);
     return true;
 }
 
@@ -219,7 +219,8 @@ static void map_plain_columns(Mapping *mapping)
     mapping->sql.key = as_text(mapping, mapping->key);
     mapping->sql.type = as_text(mapping, mapping->type);
     bool is_count = mapping->created_at && mapping->created_at->kind == COLUMN_INTEGER;
-    mapping->sql.created_at = over(mapping, mapping->created_at, is_count ? sql_time_from_count : "{c}::timestamptz");
+    mapping->sql.created_at =
+        over(mapping, mapping->created_at, is_count ? sql_adopted_time_from_count : "{c}::timestamptz");
 }
 
 Mapping *mapping_resolve(Db *db, const Config *config, const Section *section, GError **error)
@@ -252,21 +253,15 @@ void mapping_free(Mapping *mapping)
     g_free(mapping);
 }
 
-static void describe_column(GString *text, const char *part, const TableColumn *column)
-{
-    if (column)
-        g_string_append_printf(text, "%s: %s (%s)\n", part, column->name, column->type);
-}
-
 void mapping_describe(const Mapping *mapping, GString *text)
 {
     g_string_append_printf(text, "topic: %s\n", mapping->topic);
-    describe_column(text, "id", mapping->id);
-    describe_column(text, "key", mapping->key);
-    describe_column(text, "type", mapping->type);
-    describe_column(text, "payload", mapping->payload);
-    describe_column(text, "headers", mapping->headers);
-    describe_column(text, "created", mapping->created_at);
+    column_describe(mapping->id, "id", text);
+    column_describe(mapping->key, "key", text);
+    column_describe(mapping->type, "type", text);
+    column_describe(mapping->payload, "payload", text);
+    column_describe(mapping->headers, "headers", text);
+    column_describe(mapping->created_at, "created", text);
     if (!mapping->key)
         g_string_append(text, "note: the table has no key column, so its events are unordered; to order them, add the "
                               "line `key_column = COLUMN`\n");

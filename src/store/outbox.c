@@ -1,5 +1,6 @@
 #include "store/outbox.h"
 
+#include "store/adoption.h"
 #include "store/schema.h"
 #include "store/sql_text.h"
 
@@ -62,11 +63,16 @@ Outbox *outbox_new(const Section *section, const OutboxShape *shape)
     define(outbox, "set_payload", shape->set_payload, NULL);
     define(outbox, "set_headers", shape->set_headers, NULL);
     define(outbox, "set_id", shape->set_id, NULL);
+    define(outbox, "expired", shape->expired, NULL);
+    define(outbox, "set_number", shape->set_number, NULL);
+    define(outbox, "schema", shape->schema, "outboxd");
+    define(outbox, "description", shape->description, "");
 
     g_hash_table_insert(outbox->fragments, "outbox", sql_quote(shape->table));
     g_hash_table_insert(outbox->fragments, "sequence_name", sql_quote(shape->sequence));
     derive(outbox, "id", "coalesce({foreign_id}, {uuid}::text, '')");
     derive(outbox, "lane", "(coalesce(hashtext({key} COLLATE \"C\"), {seq}) & 63)::integer");
+    derive(outbox, "numbered", shape->set_number ? "({seq} <> 0)" : "true");
     derive(outbox, "row", sql_row);
     derive(outbox, "remove", shape->set_published ? "UPDATE {table} e SET {set_published}" : "DELETE FROM {table} e");
     derive(outbox, "record_failure", shape->set_failure ? sql_record_failure : "");
@@ -96,11 +102,35 @@ const char *outbox_fragment(const Outbox *outbox, const char *name)
     return g_hash_table_lookup(outbox->fragments, name);
 }
 
-GPtrArray *outboxes_resolve(Db *db, const Config *config G_GNUC_UNUSED, GError **error)
+void outbox_describe(const Outbox *outbox, GString *text)
 {
-    if (!schema_check(db, error))
-        return NULL;
+    g_string_append(text, outbox_fragment(outbox, "description"));
+}
+
+bool outbox_explain_failure(const Outbox *outbox, GError **error)
+{
+    if (outbox->section && error && error_is(*error, ERROR_SCHEMA))
+        g_prefix_error(error,
+                       "[outbox %s]: %s has changed since the relay started, perhaps by a migration: ", outbox->name,
+                       outbox->table);
+    return false;
+}
+
+GPtrArray *outboxes_new(const GPtrArray *adoptions)
+{
     GPtrArray *outboxes = g_ptr_array_new_with_free_func((GDestroyNotify)outbox_unref);
     g_ptr_array_add(outboxes, outbox_new(NULL, &native_shape));
+    for (unsigned i = 0; i < adoptions->len; i++)
+        g_ptr_array_add(outboxes, adoption_outbox(adoptions->pdata[i]));
     return outboxes;
+}
+
+GPtrArray *outboxes_resolve(Db *db, const Config *config, GError **error)
+{
+    g_autoptr(GPtrArray) adoptions = schema_check(db, error) ? adoptions_resolve(db, config, error) : NULL;
+    for (unsigned i = 0; adoptions && i < adoptions->len; i++) {
+        if (!adoption_check_prepared(adoptions->pdata[i], error))
+            return NULL;
+    }
+    return adoptions ? outboxes_new(adoptions) : NULL;
 }

@@ -24,6 +24,10 @@ typedef struct {
     /* For corrections: assignments from outboxd_payload (bytea), from outboxd_headers (a jsonb object to merge into
      * the row's own), and from outboxd_id (uuid). */
     const char *set_payload, *set_headers, *set_id;
+    const char *expired;     /* boolean: a marked row that is to be deleted */
+    const char *set_number;  /* An assignment for pending rows whose seq is 0, which are not read until they get it. */
+    const char *schema;      /* The table's, quoted. */
+    const char *description; /* Lines for people. */
 } OutboxShape;
 
 /* Read-only once made, and reference counted. */
@@ -34,6 +38,7 @@ typedef struct {
     bool has_retry_columns;
     /* For sql_fill: every field of the shape by its name, and
      * {outbox} and {sequence_name}: literals;  {id}: text;  {lane}: 0 to 63;  {row}: the columns of a read;
+     * {numbered}: the row has a seq of its own;
      * {remove}: DELETE or UPDATE, up to its WHERE;  {record_failure}: a step of park.sql. */
     GHashTable *fragments;
 } Outbox;
@@ -45,6 +50,12 @@ void outbox_unref(Outbox *outbox);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Outbox, outbox_unref)
 
 const char *outbox_fragment(const Outbox *outbox, const char *name);
+/* Appends lines for people: the mapping that was found, the order that it can promise, and notes. */
+void outbox_describe(const Outbox *outbox, GString *text);
+/* Says whose table it was, if a statement failed for want of one of its columns. Always returns false. */
+bool outbox_explain_failure(const Outbox *outbox, GError **error);
 
-/* Checks the schema's version. Returns every table to poll, outboxd.outbox first. */
+/* outboxd.outbox, then one for each Adoption. */
+GPtrArray *outboxes_new(const GPtrArray *adoptions);
+/* Every table to poll, in that order. Checks the schema's version, and that `init` has prepared them. */
 GPtrArray *outboxes_resolve(Db *db, const Config *config, GError **error);

@@ -7,8 +7,8 @@ static const struct {
     int version;
     const char *sql;
 } steps[] = {
-    {1, sql_schema_version}, {1, sql_schema_outbox},   {1, sql_schema_relay},
-    {1, sql_schema_inbox},   {1, sql_schema_delivery}, {1, sql_schema_capture},
+    {1, sql_schema_version},  {1, sql_schema_outbox},   {1, sql_schema_relay},   {1, sql_schema_inbox},
+    {1, sql_schema_delivery}, {1, sql_schema_adoption}, {1, sql_schema_capture},
 };
 
 bool schema_check_versions(int64_t version, int64_t usable_from, GError **error)

@@ -44,8 +44,9 @@ char *source_readable(const Source *source, Lanes lanes, bool any_parked)
 {
     g_autofree char *in_lanes = source_in_lanes(outbox_fragment(source->outbox, "lane"), lanes);
     /* CASE keeps the planner away from the application's other indexes, and the cheap tests first. */
-    return sql_fill(any_parked ? "({pending} AND CASE WHEN {routed} AND {in_lanes} THEN {not_parked} END)"
-                               : "({pending} AND CASE WHEN {routed} AND {in_lanes} THEN true END)",
+    return sql_fill(any_parked
+                        ? "({pending} AND CASE WHEN {numbered} AND {routed} AND {in_lanes} THEN {not_parked} END)"
+                        : "({pending} AND CASE WHEN {numbered} AND {routed} AND {in_lanes} THEN true END)",
                     source->fragments, "in_lanes", in_lanes, NULL);
 }
 
@@ -59,7 +60,7 @@ bool source_sweep(Db *db, const Source *source, Sweep *sweep, GError **error)
     params_add_int(&params, sweep->parked_at);
     g_autoptr(PGresult) row = db_query(db, sql, &params, error);
     if (!row)
-        return false;
+        return outbox_explain_failure(source->outbox, error);
     sweep->stray = result_int(row, 0, 0, SEQ_END);
     sweep->at = result_int(row, 0, 1, SEQ_START);
     sweep->parked_at = result_int(row, 0, 2, SEQ_START);

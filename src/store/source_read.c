@@ -69,7 +69,7 @@ static bool run_step(Reading *reading, const char *statements, GError **error)
         if (status == PGRES_COPY_OUT && !(succeeded = succeeded && take_rows(reading, connection, error)))
             break;
     }
-    return db_leave(db, succeeded);
+    return db_leave(db, succeeded) || outbox_explain_failure(reading->source->outbox, error);
 }
 
 static const PGresult *result_from_end(const Reading *reading, unsigned back)

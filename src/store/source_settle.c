@@ -139,5 +139,6 @@ static bool park(Db *db, const Source *source, const char *relay, Settlement *se
 
 bool source_settle(Db *db, const Source *source, const char *relay, Settlement *settlement, GError **error)
 {
-    return remove_confirmed(db, source, relay, settlement, error) && park(db, source, relay, settlement, error);
+    return (remove_confirmed(db, source, relay, settlement, error) && park(db, source, relay, settlement, error)) ||
+           outbox_explain_failure(source->outbox, error);
 }

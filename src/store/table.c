@@ -51,7 +51,7 @@ static PGresult *look_up(Db *db, const Section *section, GError **error)
 {
     const char *name = section_text(section, "table");
     g_autoptr(GError) cause = NULL;
-    g_autoptr(PGresult) found = db_query(db, sql_table, TEXT_PARAMS(name), &cause);
+    g_autoptr(PGresult) found = db_query(db, sql_adopted_table, TEXT_PARAMS(name), &cause);
     if (error_is(cause, ERROR_FAILED))
         section_fail(section, "table", error, "%s; quote the name as in SQL", cause->message);
     else if (cause)
@@ -75,7 +75,7 @@ Table *table_read(Db *db, const Section *section, GError **error)
     g_autoptr(PGresult) found = look_up(db, section, error);
     if (!found)
         return NULL;
-    g_autoptr(PGresult) columns = db_query(db, sql_table_columns, TEXT_PARAMS(result_text(found, 0, 0)), error);
+    g_autoptr(PGresult) columns = db_query(db, sql_adopted_table_columns, TEXT_PARAMS(result_text(found, 0, 0)), error);
     if (!columns)
         return NULL;
     Table *table = g_new(Table, 1);
@@ -164,4 +164,10 @@ bool table_find_column(const Table *table, const ColumnRole *role, const TableCo
         }
     }
     return true;
+}
+
+void column_describe(const TableColumn *column, const char *part, GString *text)
+{
+    if (column)
+        g_string_append_printf(text, "%s: %s (%s)\n", part, column->name, column->type);
 }

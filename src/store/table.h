@@ -61,3 +61,5 @@ typedef struct {
 bool table_find_column(const Table *table, const ColumnRole *role, const TableColumn **column, GError **error);
 /* Whether the column has one of `names`, a list as in ColumnRole. */
 bool column_is_named(const TableColumn *column, const char *names);
+/* Appends a line for people, unless `column` is NULL. */
+void column_describe(const TableColumn *column, const char *part, GString *text);
