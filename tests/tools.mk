@@ -19,6 +19,11 @@ BENCH_TOOLS += tests/bench/arrivals
 tests_bench_arrivals_SOURCES = tests/bench/arrivals.c
 tests_bench_arrivals_CFLAGS = $(AM_CFLAGS) $(KAFKA_CFLAGS) $(DAEMON_CFLAGS)
 tests_bench_arrivals_LDADD = $(GLIB_LIBS) $(KAFKA_LIBS) $(DAEMON_LIBS) $(JEMALLOC_LIBS) -lm
+
+BENCH_TOOLS += tests/bench/marking_loops
+tests_bench_marking_loops_SOURCES = tests/bench/marking_loops.c
+tests_bench_marking_loops_CFLAGS = $(AM_CFLAGS) $(KAFKA_CFLAGS) $(DAEMON_CFLAGS)
+tests_bench_marking_loops_LDADD = $(GLIB_LIBS) $(KAFKA_LIBS) $(DAEMON_LIBS) $(JEMALLOC_LIBS)
 endif
 
 if WITH_AMQP
