@@ -9,8 +9,16 @@ static bool open_channel(Channel *channel, Connection *connection)
 {
     channel->open = true;
     channel->last_tag = 0;
+    channel->echoes_due = 0;
     return connection_send(connection, channel->number, AMQP_CHANNEL_OPEN_METHOD, &(amqp_channel_open_t){0}) &&
            connection_send(connection, channel->number, AMQP_CONFIRM_SELECT_METHOD, &(amqp_confirm_select_t){0});
+}
+
+static void send_part(Channel *channel, Connection *connection, const amqp_frame_t *frame)
+{
+    if (connection_ok(connection, amqp_send_frame(connection->state, frame)) && channel->echoes &&
+        !channel_unfinished(channel))
+        connection_send(connection, channel->number, AMQP_BASIC_QOS_METHOD, &(amqp_basic_qos_t){0});
 }
 
 /* Not amqp_basic_publish(): that has no deadline, and hears nothing while it waits for room in the socket. */
@@ -20,6 +28,7 @@ void channel_begin(Channel *channel, Connection *connection, Outgoing *outgoing,
     g_queue_push_tail_link(&channel->unconfirmed, &outgoing->link);
     if (!channel->open && !open_channel(channel, connection))
         return;
+    channel->echoes_due += channel->echoes;
     outgoing->tag = ++channel->last_tag;
     outgoing->since_us = g_get_monotonic_time();
 
@@ -32,7 +41,7 @@ void channel_begin(Channel *channel, Connection *connection, Outgoing *outgoing,
                                                   .body_size = outgoing->event->payload.size,
                                                   .decoded = (void *)properties}};
     if (connection_send(connection, channel->number, AMQP_BASIC_PUBLISH_METHOD, &method))
-        connection_ok(connection, amqp_send_frame(connection->state, &header));
+        send_part(channel, connection, &header);
 }
 
 Outgoing *channel_unfinished(const Channel *channel)
@@ -53,7 +62,7 @@ size_t channel_continue(Channel *channel, Connection *connection, size_t most_by
                              .channel = channel->number,
                              .payload.body_fragment = {size, (char *)body->data + outgoing->sent_bytes}};
     outgoing->sent_bytes += size;
-    connection_ok(connection, amqp_send_frame(connection->state, &fragment));
+    send_part(channel, connection, &fragment);
     return size;
 }
 

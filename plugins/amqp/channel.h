@@ -7,6 +7,10 @@
 typedef struct Channel {
     amqp_channel_t number;
     bool open;
+    /* Each message is followed by an idle request. Its answer shows that the broker took the message, however long
+     * the queues take to confirm it. */
+    bool echoes;
+    unsigned echoes_due;
     uint64_t last_tag;
     GQueue unconfirmed; /* Of Outgoing, by rising tag. */
 } Channel;

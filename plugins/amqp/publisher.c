@@ -18,8 +18,6 @@ enum {
     /* A socket that polls as writable takes about this much without blocking. */
     WRITE_BURST_BYTES = 16384,
     TYPICAL_FRAMING_BYTES = 256,
-    /* An exchange's messages wait this long for its first trial to end, then start trials of their own. */
-    TRIAL_PATIENCE_MS = 1000,
     /* Confirms are awaited this long from a blocked broker, so that a brief alarm causes no duplicates. */
     BLOCKED_PATIENCE_MS = 1000,
     /* Deadlines and heartbeats are looked after this often. */
@@ -71,7 +69,7 @@ void *publisher_open(const outboxd_host *host)
     connection_init(&publisher->connection, host);
     encoder_init(&publisher->encoder, host);
     for (int i = 0; i < CHANNEL_COUNT; i++)
-        publisher->channels[i].number = i + 1;
+        publisher->channels[i] = (Channel){.number = i + 1, .echoes = i != SHARED};
     publisher->suspects = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     publisher->proven_exchanges = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     return publisher;
@@ -226,6 +224,9 @@ static void on_channel_method(Publisher *publisher, Channel *channel, const amqp
         const amqp_basic_properties_t *properties = connection_read_message(&publisher->connection, NULL);
         if (properties)
             channel_mark_unroutable(channel, method->decoded, properties);
+    } else if (method->id == AMQP_BASIC_QOS_OK_METHOD) {
+        if (--channel->echoes_due == 0 && channel->unconfirmed.head)
+            note_proof(publisher, oldest(&channel->unconfirmed));
     } else if (method->id == AMQP_CHANNEL_CLOSE_METHOD) {
         on_channel_closed(publisher, channel, method->decoded);
     }
@@ -310,8 +311,7 @@ static Channel *choose_channel(Publisher *publisher, const Outgoing *outgoing)
         const Outgoing *on_trial = oldest(&publisher->channels[i].unconfirmed);
         if (!on_trial)
             vacant = &publisher->channels[i];
-        else if (!proven_exchange && g_str_equal(on_trial->exchange, outgoing->exchange) &&
-                 age_ms(on_trial) < TRIAL_PATIENCE_MS)
+        else if (!proven_exchange && g_str_equal(on_trial->exchange, outgoing->exchange))
             return NULL;
     }
     return vacant;
