@@ -276,9 +276,16 @@ static void expire_unconfirmed(Publisher *publisher, Channel *channel)
             connection_abort(&publisher->connection, "%s", publisher->blocked);
             return;
         }
-        const char *summary = publisher->blocked ? publisher->blocked : "its queue gave no confirm within timeout";
-        finish_oldest(publisher, &channel->unconfirmed,
-                      &(outboxd_result){.verdict = OUTBOXD_UNAVAILABLE, .summary = summary, .may_have_arrived = true});
+        outboxd_result result = {
+            .verdict = OUTBOXD_UNAVAILABLE, .summary = publisher->blocked, .may_have_arrived = true};
+        if (!publisher->blocked) {
+            /* Neither the event's fault, nor a reason to open the breaker on the healthy queues. */
+            result.verdict = OUTBOXD_RETURNED;
+            publisher->host->log(publisher->host, OUTBOXD_LOG_WARNING,
+                                 "no confirm within timeout for exchange '%s', routing key '%s': is its queue down?",
+                                 outgoing->exchange, outgoing->routing_key);
+        }
+        finish_oldest(publisher, &channel->unconfirmed, &result);
     }
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+import time
 
 import pytest
 
@@ -29,6 +30,8 @@ def broker(ca):
     node.write_file("enabled_plugins", "[rabbitmq_auth_mechanism_ssl].\n")
     node.tls_port = tls_port
     with node:
+        node.quorum_queue = node.create_queue(arguments={"x-queue-type": "quorum"})
+        node.quorum_queue_created = time.monotonic()
         yield node
 
 
@@ -136,8 +139,26 @@ def test_an_alarm_is_noticed_in_the_middle_of_a_large_message(broker, queue, out
     assert "larger than" in outboxd.dead_letters()[0]["error"]
 
 
+def test_a_stuck_queue_holds_up_only_its_own_events(broker, queue, outboxd, writer, db):
+    stuck = broker.create_queue()
+    process = f'amqqueue:get_pid(element(2, rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{stuck}">>))))'
+    broker.ctl("eval", f"sys:suspend({process}).")
+    outboxd.transport(timeout="2s")
+    writer.write(20, "stuck", keys=20, topic=stuck)
+    writer.write(20, keys=20)
+    relay = outboxd.start()
+    relay.wait_until(lambda: writer.write() and "is its queue down?" in relay.log, "the stuck queue is named")
+    wait_for(lambda: db.count() == 20, "the other queue has its events")
+
+    broker.ctl("eval", f"sys:resume({process}).")
+    outboxd.wait_for_status(pending=0, dead_letters=0)
+    writer.check(take_ids(broker, queue, stuck), max_duplicates=None)
+
+
 def test_broker_and_relay_killed_under_load(broker, queue, outboxd, writer, db):
-    quorum_queue = broker.create_queue(arguments={"x-queue-type": "quorum"})
+    quorum_queue = broker.quorum_queue
+    # RabbitMQ 3.10 does not recover a quorum queue that was killed in its first seconds.
+    wait_for(lambda: time.monotonic() > broker.quorum_queue_created + 10)
     outboxd.transport(timeout="2s")
     relay = outboxd.start()
     with writer.traffic(pause=0.05):
