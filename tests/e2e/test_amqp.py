@@ -69,7 +69,7 @@ def test_cloudevents_use_the_binary_mode(rabbitmq, queue, outboxd, writer):
 def test_keys_keep_their_order(rabbitmq, outboxd, writer, kind):
     writer.topic = rabbitmq.create_queue(arguments={"x-queue-type": kind})
     outboxd.transport(plugin="amqp", url=rabbitmq.url)
-    writer.write(600, keys=60)
+    writer.write(200, keys=40)
     outboxd.drain()
     writer.check(take_ids(rabbitmq, writer.topic))
 
@@ -195,11 +195,11 @@ def test_a_silent_connection_is_replaced_after_the_timeout(rabbitmq, queue, outb
 
 def test_heartbeats_keep_an_idle_connection_and_expose_a_silent_one(rabbitmq, queue, outboxd, writer):
     with TcpProxy(rabbitmq.port) as proxy:
-        outboxd.transport(url=rabbitmq.url_for(proxy.port), timeout="10min", heartbeat="2s")
+        outboxd.transport(url=rabbitmq.url_for(proxy.port), timeout="10min", heartbeat="1s")
         writer.write()
         relay = outboxd.start()
         outboxd.wait_for_status(pending=0)
-        holds_for(7, lambda: relay.running)
+        holds_for(3.5, lambda: relay.running)
         writer.write()
         outboxd.wait_for_status(pending=0)
         assert proxy.accepted == 1

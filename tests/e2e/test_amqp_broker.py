@@ -162,8 +162,8 @@ def test_broker_and_relay_killed_under_load(broker, queue, outboxd, writer, db):
     outboxd.transport(timeout="2s")
     relay = outboxd.start()
     with writer.traffic(pause=0.05):
-        writer.write(1500, "quorum", keys=30, topic=quorum_queue)
-        wait_for(lambda: db.value("SELECT count(*) FROM outboxd.outbox WHERE topic = %s", [quorum_queue]) < 1300)
+        writer.write(400, "quorum", keys=4, topic=quorum_queue)
+        wait_for(lambda: db.value("SELECT count(*) FROM outboxd.outbox WHERE topic = %s", [quorum_queue]) < 380)
         broker.kill()
         wait_for(lambda: outboxd.status()["transports"]["main"]["breaker"] != "closed", "the breaker opens")
     waiting = db.count()

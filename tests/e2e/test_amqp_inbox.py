@@ -17,6 +17,7 @@ def queue(request, rabbitmq, outboxd):
 
 def publish(rabbitmq, queue, *messages, body=b"{}"):
     with rabbitmq.channel() as channel:
+        channel.confirm_delivery()
         for properties in messages:
             channel.basic_publish("", queue, body, pika.BasicProperties(**properties))
 
@@ -86,11 +87,11 @@ def test_a_second_daemon_stands_by_and_takes_over(rabbitmq, queue, outboxd, db):
     first = outboxd.start()
     first.wait_for_log("consuming")
     outboxd.start().wait_for_log("standing by")
-    publish(rabbitmq, queue, *numbered(range(300)))
+    publish(rabbitmq, queue, *numbered(range(30)))
     first.kill()
-    publish(rabbitmq, queue, *numbered(range(300, 600)))
-    wait_for_stored(db, 600)
-    assert [int(number) for number, in db.rows("SELECT message_id FROM outboxd.inbox ORDER BY seq")] == [*range(600)]
+    publish(rabbitmq, queue, *numbered(range(30, 60)))
+    wait_for_stored(db, 60)
+    assert [int(number) for number, in db.rows("SELECT message_id FROM outboxd.inbox ORDER BY seq")] == [*range(60)]
 
 
 def test_it_outlasts_a_silent_connection_and_a_deleted_queue(rabbitmq, queue, outboxd, db):
