@@ -99,7 +99,7 @@ static bool share_a_column(const Table *table, const Marking *marking)
 {
     for (unsigned i = 0; i < table->columns->len; i++) {
         const TableColumn *column = table->columns->pdata[i];
-        if (user_sql_mentions(marking->predicate, column) && user_sql_mentions(marking->set_published, column))
+        if (user_sql_mentions(marking->condition, column) && user_sql_mentions(marking->set_published, column))
             return true;
     }
     return false;
@@ -113,12 +113,15 @@ static bool resolve_marks(Marking *marking, Db *db, const Table *table, GError *
     if (column && !(pending_when && set_published) && !check_published_column(table, column, error))
         return false;
     if (pending_when || column)
-        marking->predicate = pending_when ? as_written("({sql}{end})", pending_when) : unset_condition(column);
+        marking->condition = pending_when ? as_written("({sql}{end})", pending_when) : unset_condition(column);
     if (set_published || column)
         marking->set_published = set_published ? as_written("{sql}{end}", set_published) : setting_assignment(column);
-    if (!marking->predicate)
+    if (!marking->condition)
         return !set_published || section_fail(table->section, "set_published", error,
                                               "add the line `pending_when = CONDITION`, to say which rows are not set");
+    /* coalesce hides the condition from the planner. Its statistics usually say that no row is pending, and it would
+     * then look for each row by reading all of some other partial index, such as the old worker's. */
+    marking->predicate = g_strdup_printf("coalesce(%s, false)", marking->condition);
     if (!(marking->pending = user_sql_condition(db, table, "pending_when", marking->predicate, error)) ||
         (set_published && !user_sql_check_assignments(db, table, set_published, error)))
         return false;
@@ -126,7 +129,7 @@ static bool resolve_marks(Marking *marking, Db *db, const Table *table, GError *
            section_fail(table->section, set_published ? "set_published" : "pending_when", error,
                         "a row would still be pending after `%s`; add or correct the line `set_published = ...`, so "
                         "that it changes a column of %s",
-                        marking->set_published, marking->predicate);
+                        marking->set_published, marking->condition);
 }
 
 static void add_assignment(GString *sql, const TableColumn *column, const char *value)
@@ -206,6 +209,7 @@ bool marking_resolve(Marking *marking, Db *db, const Mapping *mapping, GError **
 
 void marking_clear(Marking *marking)
 {
+    g_free(marking->condition);
     g_free(marking->predicate);
     g_free(marking->pending);
     g_free(marking->set_published);
@@ -215,7 +219,7 @@ void marking_clear(Marking *marking)
 
 void marking_describe(const Marking *marking, const Section *section, GString *text)
 {
-    g_string_append_printf(text, "pending: %s\n", marking->predicate ? marking->predicate : "every row");
+    g_string_append_printf(text, "pending: %s\n", marking->condition ? marking->condition : "every row");
     if (marking->set_published)
         g_string_append_printf(text, "on delivery: SET %s\nkeep_delivered: %s\n", marking->set_published,
                                section_text(section, "keep_delivered"));

@@ -5,9 +5,11 @@
 
 typedef struct {
     const TableColumn *published, *attempts, *next_attempt_at, *last_error; /* Each may be NULL. */
-    bool is_users_own;   /* The section has pending_when or set_published. */
-    char *predicate;     /* For an index: `pending` over bare column names. */
-    char *pending;       /* Over `e`. Both are NULL where every row is pending. */
+    bool is_users_own; /* The section has pending_when or set_published. */
+    /* One condition in three spellings, all NULL where every row is pending: */
+    char *condition;     /* for people, */
+    char *predicate;     /* for the index, */
+    char *pending;       /* and over `e`. */
     char *set_published; /* NULL where delivered rows are deleted. */
     char *set_failure;   /* See OutboxShape. */
     char *expired;       /* Over `e`: a marked row has outlived keep_delivered. NULL if they stay. */

@@ -229,23 +229,37 @@ def test_two_relays_through_a_transaction_pooler(outboxd, db, lines):
 
 def rows_read(db):
     """From public.outbox. A backend has reported its counts by the time it has ended."""
-    wait_for(lambda: not db.count("pg_stat_activity WHERE datname = current_database() AND application_name ~ '^outb'"))
+    wait_for(lambda: not db.count("pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"))
     return db.value("""SELECT sum(idx_tup_read) + pg_stat_get_tuples_returned(relid) FROM pg_stat_user_indexes
                        WHERE relid = 'public.outbox'::regclass GROUP BY relid""")
 
 
-@pytest.mark.parametrize("shape, row", [
-    (AGGREGATE, "(id, aggregatetype, aggregateid, published_at) SELECT gen_random_uuid(), 't', n % 7"),
-    (SERIAL, "(event_type, dispatched_at) SELECT n % 7")], ids=["added order", "own order"])
-def test_stale_statistics_and_published_rows_cost_no_reads(outboxd, db, lines, shape, row):
-    shape.create(db, outboxd)
+@pytest.mark.parametrize("analysed", ["empty", "all published", "all pending"])
+@pytest.mark.parametrize("shape, mark, rows", [
+    (AGGREGATE, "published_at", "(id, aggregatetype, aggregateid, published_at) SELECT gen_random_uuid(), 't',"),
+    (SERIAL, "dispatched_at", "(event_type, dispatched_at) SELECT")], ids=["added order", "own order"])
+def test_no_statistics_make_reads_grow_with_the_history_or_the_backlog(outboxd, db, shape, mark, rows, analysed):
+    destination = Scripted(outboxd, keep_delivered="1h")
+    shape.create(db, outboxd, **{"header.script": "{note}"})
+    db.execute("ALTER TABLE outbox SET (autovacuum_enabled = false), ADD note text")
     outboxd.init()
-    db.execute("ALTER TABLE outbox SET (autovacuum_enabled = false); ANALYZE outbox")
-    db.execute(f"INSERT INTO outbox {row}, CASE WHEN n <= 50000 THEN now() END FROM generate_series(1, 51000) n")
-    outboxd.drain()
-    assert len(lines()) == 1000
-    wait_for(lambda: rows_read(db) >= 1000, "the statistics")
-    assert rows_read(db) < 25000
+
+    def load(count, published):
+        db.execute(f"INSERT INTO outbox {rows} n, {published} FROM generate_series(1, {count}) n")
+
+    load({"empty": 0, "all published": 30000, "all pending": 1000}[analysed],
+         "now()" if analysed == "all published" else "NULL")
+    db.execute("VACUUM ANALYZE outbox")
+    db.execute(f"UPDATE outbox SET {mark} = now() WHERE {shape.pending}")
+    load(0 if analysed == "all published" else 30000, "now()")
+    load(800, "NULL")
+    db.execute("ALTER TABLE outbox ALTER note SET DEFAULT 'rejected'")
+    load(100, "NULL")
+    db.close()
+    before = rows_read(db)
+    outboxd.drain(expect=1)
+    assert len(destination.ids()) == 800
+    assert 900 <= rows_read(db) - before < 15000
 
 
 @pytest.mark.parametrize("shape, age", [
