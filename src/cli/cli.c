@@ -37,7 +37,8 @@ bool cli_open(Cli *cli, const char *url, GError **error)
 {
     if (!(cli->config = config_load(cli->config_path, error)) || !connect_check_url(cli->config->database, error))
         return false;
-    cli->db = db_new(cli->config, (DbOptions){.purpose = cli->command->name, .url = url});
+    cli->db =
+        db_new(cli->config, (DbOptions){.purpose = cli->command->name, .url = url, .lock_timeout = cli->lock_timeout});
     return true;
 }
 

@@ -8,9 +8,10 @@ typedef struct Command Command;
 typedef struct {
     const Command *command;
     char *config_path;
-    char **words;     /* The command's name, then what followed it. */
-    char **arguments; /* After cli_parse: the words that are no options. */
-    int exit_status;  /* For a command that ran well and has bad news. */
+    char **words;        /* The command's name, then what followed it. */
+    char **arguments;    /* After cli_parse: the words that are no options. */
+    int exit_status;     /* For a command that ran well and has bad news. */
+    Micros lock_timeout; /* For cli_open. */
     Config *config;
     Db *db;
     Desk desk;

@@ -123,7 +123,7 @@ bool command_dlq_replay(Cli *cli, GError **error)
         {"header", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &request.headers, "Add or replace a header", "NAME=VALUE"},
         {"new-id", 0, 0, G_OPTION_ARG_NONE, &request.new_id, "For a destination that remembers the refused id", NULL},
         DRY_RUN_OPTION(&request.dry_run),
-        {"yes", 'y', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &request.yes, NULL, NULL},
+        NEEDLESS_YES_OPTION(&request.yes),
         {0}};
     if (!choose(cli, options, &request, error))
         return false;

@@ -89,3 +89,9 @@ bool filters_were_given(const Selection *selection)
     return selection->ids || selection->outbox || selection->inbox || selection->transport || selection->topic ||
            selection->key || selection->failure_class || selection->older_than_ms;
 }
+
+bool filters_require_one_id(const Cli *cli, GError **error)
+{
+    return g_strv_length(cli->arguments) == 1 ||
+           fail(error, ERROR_USAGE, "give the id of one event: `outboxd %s ID`", cli->command->name);
+}

@@ -19,6 +19,7 @@ typedef enum {
 bool filters_parse(Cli *cli, Filters filters, const GOptionEntry *options, Selection *selection, GError **error);
 /* Whether the command line had an id or a filter. */
 bool filters_were_given(const Selection *selection);
+bool filters_require_one_id(const Cli *cli, GError **error);
 /* Fails unless the file has such a [transport]. */
 bool filters_check_transport(const Config *config, const char *name, GError **error);
 
@@ -29,4 +30,9 @@ bool filters_check_transport(const Config *config, const char *name, GError **er
 #define DRY_RUN_OPTION(flag)                                                                                           \
     {                                                                                                                  \
         "dry-run", 'n', 0, G_OPTION_ARG_NONE, (flag), "Only say what would be done", NULL                              \
+    }
+/* For commands that destroy nothing, where a script may say it out of habit. */
+#define NEEDLESS_YES_OPTION(flag)                                                                                      \
+    {                                                                                                                  \
+        "yes", 'y', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, (flag), NULL, NULL                                        \
     }

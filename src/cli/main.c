@@ -6,13 +6,23 @@
 
 static const Command commands[] = {
     {"init", NULL, "Create or upgrade the schema, and prepare adopted tables", command_init},
+    {"check", NULL, "Check the file, plugins, database, grants and destinations", command_check},
     {"run", NULL, "Run the relay in the foreground", command_run},
     {"status", NULL, "Show the backlog, what is stuck, why, and what to do", command_status},
+    {"list", NULL, "List the events that wait", command_list},
+    {"show", "ID", "Show where an event is, and its last error", command_show},
+    {"history", "[ID...]", "List kept deliveries, and what operators did", command_history},
+    {"retry-now", "[ID...]", "End backoffs and the waits of breakers", command_retry_now},
+    {"skip", "ID", "Make a waiting event a dead letter", command_skip},
     {"dlq list", "[ID...]", "List dead letters", command_dlq_list},
     {"dlq replay", "[ID...]", "Send dead letters again, as they are or corrected", command_dlq_replay},
     {"dlq discard", "[ID...]", "Give dead letters up, and let their keys go on", command_dlq_discard},
     {"capture remove", "NAME", "Drop the replication slot and publication of a captured outbox",
      command_capture_remove},
+    {"pause", "NAME", "Stop one transport on every relay", command_pause},
+    {"resume", "NAME", "Let a paused transport go on", command_resume},
+    {"resend", "[ID...]", "Send kept, delivered events again, with their ids", command_resend},
+    {"erase", NULL, "Remove one key's events and messages from outboxd's tables", command_erase},
     {"plugin-test", "FILE [KEY=VALUE...]", "Run a plugin through the rules of its interface; really sends events",
      command_plugin_test},
 };

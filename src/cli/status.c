@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #define WATCH_INTERVAL (2 * SECOND)
+#define LONGEST_LOCK_WAIT (2 * SECOND)
 
 /* A table for each of these members of the status, which are lists, or objects by name. */
 static const struct {
@@ -76,6 +77,8 @@ static json_t *examine(const Cli *cli, GError **error)
     json_t *status = status_read(&cli->desk, error);
     if (status)
         diagnose(&cli->desk, status);
+    else
+        status_blame_locks(cli->db, error);
     return status;
 }
 
@@ -112,8 +115,11 @@ bool command_status(Cli *cli, GError **error)
         return false;
     if (watches && checks)
         return fail(error, ERROR_USAGE, "--watch never ends, so --check has no exit status to set; give one of them");
-    if (!cli_open_desk(cli, error))
+    cli->lock_timeout = LONGEST_LOCK_WAIT;
+    if (!cli_open_desk(cli, error)) {
+        status_blame_locks(cli->db, error);
         return false;
+    }
     if (watches) {
         watch(cli, as_json);
         return true;

@@ -1,8 +1,10 @@
 #include "daemon/pipeline.h"
 
 #include "daemon/capturer.h"
+#include "daemon/census.h"
 #include "daemon/doorbell.h"
 #include "daemon/drain.h"
+#include "daemon/retention.h"
 #include "daemon/sweeper.h"
 #include "daemon/transport.h"
 #include "daemon/upkeep.h"
@@ -12,10 +14,42 @@
 #define FOR_EACH_PART(part, pipeline)                                                                                  \
     for (unsigned index = 0; index < (pipeline)->parts->len && ((part) = (pipeline)->parts->pdata[index]); index++)
 
-Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, bool draining)
+/* Secrets are left out, and ${...} stands as it is written, since both may differ from host to host. */
+static void add_digest(json_t *digests, const Section *section, unsigned place)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_string_printf(text, "%u", place);
+    for (unsigned i = 0; i < section->settings->len; i++) {
+        const Setting *setting = section->settings->pdata[i];
+        if (!(setting->option->flags & OUTBOXD_SECRET))
+            g_string_append_printf(text, "\n%s=%s", setting->public.name, setting->written);
+    }
+    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text->str, -1);
+    g_autofree char *title = g_strjoin(" ", section->kind, section->name, NULL);
+    json_object_set_new(digests, title, json_stringn(digest, 8));
+}
+
+static json_t *digest_sections(const Config *config)
+{
+    json_t *digests = json_object();
+    for (unsigned i = 0; i < config->transports->len; i++)
+        add_digest(digests, ((TransportConfig *)config->transports->pdata[i])->section, i);
+    for (unsigned i = 0; i < config->outboxes->len; i++)
+        add_digest(digests, config->outboxes->pdata[i], 0);
+    return digests;
+}
+
+Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, Meters *meters, bool draining)
 {
     Pipeline *pipeline = g_new(Pipeline, 1);
-    *pipeline = (Pipeline){loop, setup, mandate, draining, .parts = g_ptr_array_new(), .feeds = g_ptr_array_new()};
+    *pipeline = (Pipeline){loop,
+                           setup,
+                           mandate,
+                           meters,
+                           draining,
+                           .sections = digest_sections(setup->config),
+                           .parts = g_ptr_array_new(),
+                           .feeds = g_ptr_array_new()};
     pipeline->chores = pipeline_start_db_worker(pipeline, "chores");
     for (unsigned i = 0; i < setup->transports->len; i++)
         g_ptr_array_add(pipeline->parts, transport_start(pipeline, setup->transports->pdata[i]));
@@ -24,6 +58,9 @@ Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, 
     upkeep_start(pipeline);
     for (unsigned i = 0; i < setup->captures->len; i++)
         g_ptr_array_add(pipeline->parts, capturer_start(pipeline, setup->captures->pdata[i]));
+    retention_start(pipeline);
+    if (section_find(setup->config->daemon, "listen"))
+        g_ptr_array_add(pipeline->parts, census_start(pipeline));
     if (draining)
         g_ptr_array_add(pipeline->parts, drain_start(pipeline));
     else if (pipeline->feeds->len)
@@ -75,6 +112,9 @@ void pipeline_report(const Pipeline *pipeline, json_t *report, Micros now)
 {
     if (pipeline->database_error && now < pipeline->database_error_at + DATABASE_ERROR_SHOWN_FOR)
         json_object_set_new(report, "database_error", json_string(pipeline->database_error));
+    if (pipeline->reload_error)
+        json_object_set_new(report, "reload_error", json_string(pipeline->reload_error));
+    json_object_set(report, "sections", pipeline->sections);
     const Part *part;
     FOR_EACH_PART (part, pipeline) {
         if (part->type->report)
@@ -104,6 +144,8 @@ void pipeline_free(Pipeline *pipeline)
     setup_free(pipeline->setup);
     g_clear_error(&pipeline->fatal);
     g_free(pipeline->database_error);
+    g_free(pipeline->reload_error);
+    json_decref(pipeline->sections);
     g_free(pipeline);
 }
 

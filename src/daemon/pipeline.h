@@ -5,9 +5,8 @@
 #include "base/log.h"
 #include "core/lanes.h"
 #include "daemon/db_worker.h"
+#include "daemon/meters.h"
 #include "daemon/setup.h"
-
-#include <jansson.h>
 
 enum {
     RELAY_ID_BYTES = 37
@@ -50,6 +49,7 @@ typedef struct {
     uv_loop_t *loop;
     Setup *setup;
     const Mandate *mandate;
+    Meters *meters;
     bool draining;
 
     GPtrArray *parts;
@@ -61,11 +61,13 @@ typedef struct {
     GError *fatal;        /* Ends the relay. */
     char *database_error; /* The last one, */
     Micros database_error_at;
+    char *reload_error;
+    json_t *sections;        /* By title, a digest of each section that all relays must agree on. */
     bool drained, left_over; /* The outcome of `run --drain`. */
 } Pipeline;
 
 /* Takes `setup`, which is resolved. */
-Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, bool draining);
+Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, Meters *meters, bool draining);
 Micros pipeline_step(Pipeline *pipeline, Micros now);
 bool pipeline_has_handed_over(const Pipeline *pipeline);
 bool pipeline_is_idle(const Pipeline *pipeline);

@@ -8,6 +8,7 @@
 #include "daemon/inboxes.h"
 #include "daemon/loader.h"
 #include "daemon/membership.h"
+#include "daemon/monitor.h"
 
 #include <signal.h>
 #include <systemd/sd-daemon.h>
@@ -30,6 +31,8 @@ typedef struct {
     Loader loader;
     Micros load_again_at, tick_at;
     Membership membership;
+    Meters meters;
+    Monitor *monitor; /* NULL without `listen`, and for a drain, which may run beside a relay of the same file. */
     Pipeline *pipeline;
     Inboxes *inboxes; /* NULL for a drain, and once they have stopped. */
 
@@ -83,9 +86,19 @@ static void on_signal(uv_signal_t *handle, int number)
     }
 }
 
-static void refuse_reload(const GError *error)
+static void refuse_reload(const Relay *relay, const GError *error)
 {
+    if (relay->pipeline) {
+        g_free(relay->pipeline->reload_error);
+        relay->pipeline->reload_error = g_utf8_make_valid(error->message, -1);
+    }
     log_error(&(LogFields){.never_summarise = true}, "not reloaded, the old configuration stays: %s", error->message);
+}
+
+static bool apply_listen(Relay *relay, const Setup *setup, GError **error)
+{
+    return relay->drain ||
+           monitor_configure(&relay->monitor, &relay->loop, &relay->meters, setup->config->daemon, error);
 }
 
 static void begin_reload(Relay *relay)
@@ -94,7 +107,7 @@ static void begin_reload(Relay *relay)
     g_autoptr(GError) error = NULL;
     Setup *setup = setup_load(relay->config_path, &error);
     if (!setup) {
-        refuse_reload(error);
+        refuse_reload(relay, error);
         return;
     }
     if (relay->loader.setup)
@@ -110,7 +123,7 @@ static void start_pipeline(Relay *relay)
     if (relay->inboxes)
         inboxes_apply(relay->inboxes, setup);
     membership_configure(&relay->membership, &relay->loop, setup->config);
-    relay->pipeline = pipeline_start(&relay->loop, setup, &relay->membership.mandate, relay->drain);
+    relay->pipeline = pipeline_start(&relay->loop, setup, &relay->membership.mandate, &relay->meters, relay->drain);
     relay->winding_down_since = NEVER;
     relay->cancelled = false;
     log_info(NULL, is_reload ? "reloaded; running as %s" : PACKAGE_STRING " running as %s", relay->membership.name);
@@ -123,6 +136,8 @@ static Micros step_loader(Relay *relay, Micros now)
         begin_reload(relay);
     if (!loader->setup || loader->job.is_out)
         return NEVER;
+    if (!loader->error && !relay->stop_asked && !apply_listen(relay, loader->setup, &loader->error) && !relay->pipeline)
+        stop_for_error(relay, loader->error);
     const GError *error = loader->error;
     if (relay->stop_asked) {
         setup_free(loader_finish(loader));
@@ -131,7 +146,7 @@ static Micros step_loader(Relay *relay, Micros now)
     } else if (!error) {
         start_pipeline(relay);
     } else if (relay->pipeline) {
-        refuse_reload(error);
+        refuse_reload(relay, error);
         setup_free(loader_finish(loader));
     } else if (!error_is(error, ERROR_UNREACHABLE) && !error_is(error, ERROR_FAILED)) {
         stop_for_error(relay, error);
@@ -210,8 +225,17 @@ static Micros step_pipeline(Relay *relay, Micros now)
     return MIN(MIN(parts_due, lease_due), wind_down_due);
 }
 
+/* Never a matter of a destination: restarting the relay would not mend that. */
+static const char *why_not_ready(const Relay *relay, Micros now)
+{
+    return relay->stop_asked                           ? "stopping\n"
+           : now >= relay->membership.lease.send_until ? "waiting for the database\n"
+                                                       : NULL;
+}
+
 static void close_handles(Relay *relay)
 {
+    g_clear_pointer(&relay->monitor, monitor_stop);
     membership_stop(&relay->membership);
     uv_close((uv_handle_t *)&relay->before_sleep, NULL);
     uv_close((uv_handle_t *)&relay->alarm, NULL);
@@ -230,12 +254,15 @@ static void step(uv_prepare_t *handle)
     Micros now = clock_now();
     if (now >= relay->tick_at) {
         relay->tick_at = now + TICK;
+        relay->meters.wall_offset = g_get_real_time() - now;
         log_summarise(false);
         sd_notify(false, "WATCHDOG=1");
     }
     Micros loader_due = step_loader(relay, now);
+    Micros monitor_due =
+        relay->monitor ? monitor_step(relay->monitor, relay->pipeline, why_not_ready(relay, now), now) : NEVER;
     Micros pipeline_due = relay->pipeline ? step_pipeline(relay, now) : NEVER;
-    Micros due = MIN(MIN(loader_due, pipeline_due), relay->tick_at);
+    Micros due = MIN(MIN(loader_due, pipeline_due), MIN(monitor_due, relay->tick_at));
     if (relay->stop_asked) {
         inboxes_stop(&relay->inboxes);
         if (!relay->pipeline)
@@ -268,6 +295,10 @@ int relay_run(Setup *setup, bool drain)
         uv_signal_start(&relay.signals[i], on_signal, handled_signals[i]);
     }
     membership_init(&relay.membership);
+    meters_init(&relay.meters);
+    g_autoptr(GError) error = NULL;
+    if (!apply_listen(&relay, setup, &error))
+        stop_for_error(&relay, error);
     if (!drain) { /* They do not wait for the database: a callback is better answered 503 than not at all. */
         relay.inboxes = inboxes_new(&relay.loop);
         inboxes_apply(relay.inboxes, setup);
@@ -287,6 +318,7 @@ int relay_run(Setup *setup, bool drain)
     uv_run(&relay.loop, UV_RUN_DEFAULT);
     uv_loop_close(&relay.loop);
     membership_fini(&relay.membership);
+    meters_fini(&relay.meters);
     g_free(relay.config_path);
     return relay.exit_status;
 }

@@ -1,5 +1,6 @@
 #include "daemon/setup.h"
 
+#include "daemon/monitor.h"
 #include "store/adoption.h"
 #include "store/connect.h"
 #include "store/grants.h"
@@ -40,7 +41,7 @@ Setup *setup_load(const char *path, GError **error)
     g_autoptr(Setup) setup = g_new(Setup, 1);
     *setup =
         (Setup){config, g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free), NULL, NULL};
-    bool valid = connect_check_url(config->database, error);
+    bool valid = connect_check_url(config->database, error) && monitor_check(config->daemon, error);
     for (unsigned i = 0; valid && i < config->transports->len; i++)
         valid = add_binding(setup->transports, binding_for_transport(config, config->transports->pdata[i], error));
     for (unsigned i = 0; valid && i < config->inboxes->len; i++)

@@ -104,6 +104,7 @@ static Micros step(Part *part, Micros now)
     const Mandate *mandate = transport->pipeline->mandate;
     if (mandate->version != transport->mandate_version)
         obey_orders(transport, mandate);
+    outcomes_measure_rate(transport, now);
     transport->gate.rate_share = (double)lanes_count(mandate->lanes) / LANE_COUNT;
     sender_allow_until(transport->sender, mandate->send_until);
 
@@ -200,6 +201,7 @@ static Feed *feed_new(Transport *transport, Outbox *outbox)
     *feed = (Feed){.transport = transport,
                    .route = route_new(&transport->gate, transport->random, limits, outcomes_observe, feed),
                    .source = source_new(outbox, setup->config, binding->transport, &binding->policy),
+                   .meter = meters_route(transport->pipeline->meters, outbox->name, transport->name),
                    .read_job = {.run = run_read, .done = on_read, .owner = feed},
                    .settle_job = {.run = run_settle, .done = on_settled, .owner = feed}};
     return feed;

@@ -13,6 +13,7 @@ typedef struct {
     Transport *transport;
     Route *route;
     Source *source;
+    RouteMeter *meter;
     DbJob read_job, settle_job;
     Read *read;
     Settlement *settlement;
@@ -33,7 +34,9 @@ struct Transport {
 
     int64_t mandate_version, refreshes, retries; /* As last obeyed. */
     bool was_tripped;
-    uint64_t delivered;
+    uint64_t delivered, delivered_before; /* The latter as of `rate_since`. */
+    Micros rate_since;
+    double rate; /* Deliveries a second, up to `rate_since`. */
     char *last_error;
     Micros last_error_at;
 };

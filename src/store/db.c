@@ -31,6 +31,9 @@ static char *local_settings(const DbOptions *options)
                                 "set_config('synchronous_commit', 'on', true) END");
     g_string_append_printf(sql, ", set_config('statement_timeout', '%d', true)",
                            (int)MIN(options->timeout / MILLISECOND, INT32_MAX));
+    if (options->lock_timeout)
+        g_string_append_printf(sql, ", set_config('lock_timeout', '%d', true)",
+                               (int)(options->lock_timeout / MILLISECOND));
     if (options->by_index)
         g_string_append(sql, ", set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true)"
                              ", set_config('enable_sort', 'off', true)"

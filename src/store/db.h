@@ -18,6 +18,7 @@ typedef struct {
     Micros timeout;      /* Of each call; 0 for none. The connection is broken off if the server stays silent. */
     bool by_index;       /* Plan as if every table were huge: an outbox is usually analysed while empty. */
     bool replication;    /* Takes replication commands, through db_ask and db_script alone. */
+    Micros lock_timeout; /* 0 for none. */
 } DbOptions;
 
 Db *db_new(Config *config, DbOptions options);

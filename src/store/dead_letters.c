@@ -10,8 +10,7 @@ enum {
 
 static char *fill(const Desk *desk, const Outbox *outbox, const char *sql, const Selection *selection)
 {
-    static const SelectionColumns columns = {"p.event_id", "p.topic", "p.key", "p.parked_at", "p.class", NULL};
-    g_autofree char *chosen = selection_condition(selection, desk->config, &columns);
+    g_autofree char *chosen = selection_condition(selection, desk->config, &parked_columns);
     return desk_fill(desk, outbox, sql, chosen);
 }
 
@@ -81,9 +80,8 @@ bool dead_letters_step(const Desk *desk, const Outbox *outbox, const Selection *
                        GError **error)
 {
     bool replays = walk->action == DEAD_LETTER_REPLAY;
-    g_autofree char *whole =
-        sql_fill(replays ? sql_operator_replay : sql_operator_discard, NULL, "dead_batch", sql_operator_dead_batch,
-                 "reset_failure", outbox_fragment(outbox, "set_failure") ? sql_operator_reset_failure : "", NULL);
+    g_autofree char *whole = sql_fill(replays ? sql_operator_replay : sql_operator_discard, NULL, "dead_batch",
+                                      sql_operator_dead_batch, NULL);
     g_autofree char *sql = fill(desk, outbox, whole, selection);
     g_auto(Params) params = {0};
     params_add_int(&params, walk->after);

@@ -3,6 +3,9 @@
 #include "store/routing.h"
 #include "store/sql_text.h"
 
+const SelectionColumns parked_columns = {"p.event_id", "p.topic", "p.key", "p.parked_at", "p.class", NULL};
+const SelectionColumns delivered_columns = {"id", "topic", "key", "delivered_at", NULL, "transport"};
+
 void selection_clear(Selection *selection)
 {
     g_strfreev(selection->ids);
@@ -78,6 +81,15 @@ char *desk_fill(const Desk *desk, const Outbox *outbox, const char *sql, const c
         sql_fill(sql_operator_state, outbox->fragments, "transport_name", transport, "holder", holder, NULL);
     return sql_fill(sql, outbox->fragments, "outbox_name", name, "transport_name", transport, "parked_transport",
                     parked_transport, "holder", holder, "state", state, "chosen", chosen, NULL);
+}
+
+char *desk_fill_for_events(const Desk *desk, const Outbox *outbox, const char *sql, const Selection *selection)
+{
+    SelectionColumns columns = {.id = outbox_fragment(outbox, "id"),
+                                .topic = outbox_fragment(outbox, "topic"),
+                                .key = outbox_fragment(outbox, "key")};
+    g_autofree char *chosen = selection_condition(selection, desk->config, &columns);
+    return desk_fill(desk, outbox, sql, chosen);
 }
 
 json_t *result_json(const PGresult *result, int row, int column)

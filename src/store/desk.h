@@ -32,6 +32,9 @@ typedef struct {
     const char *transport; /* If NULL, it follows from the topic. */
 } SelectionColumns;
 
+extern const SelectionColumns parked_columns;    /* Of outboxd.parked as `p`. */
+extern const SelectionColumns delivered_columns; /* Of outboxd.delivered. */
+
 /* A condition, for all but the selection's outbox. */
 char *selection_condition(const Selection *selection, const Config *config, const SelectionColumns *columns);
 bool selection_has_outbox(const Selection *selection, const Outbox *outbox);
@@ -40,6 +43,8 @@ bool selection_has_outbox(const Selection *selection, const Outbox *outbox);
  * {outbox_name}: a literal;  {transport_name}, {parked_transport}: that of row e, and of parked row p;
  * {state}, {holder}: see those files. */
 char *desk_fill(const Desk *desk, const Outbox *outbox, const char *sql, const char *chosen);
+/* The same, with the selection as a condition on row e for {chosen}. */
+char *desk_fill_for_events(const Desk *desk, const Outbox *outbox, const char *sql, const Selection *selection);
 
 /* The JSON in a field of a result; NULL for SQL's. */
 json_t *result_json(const PGresult *result, int row, int column);

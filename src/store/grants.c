@@ -10,15 +10,24 @@ typedef struct {
 } Grant;
 
 static const Grant own_grants[] = {
-    {ROLE_WRITER, "INSERT", "outboxd.outbox"},           {ROLE_WRITER, "SELECT, UPDATE", "outboxd.inbox"},
-    {ROLE_WRITER, "SELECT", "outboxd.inbox_state"},      {ROLE_WRITER, "INSERT", "outboxd.seen"},
-    {ROLE_RELAY, "SELECT", "outboxd.schema_version"},    {ROLE_RELAY, EVERY_WRITE, "outboxd.outbox"},
-    {ROLE_RELAY, "SELECT", "outboxd.outbox_seq_seq"},    {ROLE_RELAY, EVERY_WRITE, "outboxd.relay"},
-    {ROLE_RELAY, EVERY_WRITE, "outboxd.transport"},      {ROLE_RELAY, "SELECT, UPDATE", "outboxd.orders"},
-    {ROLE_RELAY, EVERY_WRITE, "outboxd.doubt"},          {ROLE_RELAY, "SELECT, INSERT, UPDATE", "outboxd.origin"},
-    {ROLE_RELAY, EVERY_WRITE, "outboxd.parked"},         {ROLE_RELAY, EVERY_WRITE, "outboxd.delivered"},
-    {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox"},          {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_state"},
-    {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_receiver"}, {ROLE_RELAY, "SELECT, INSERT", "outboxd.action"},
+    {ROLE_WRITER, "INSERT", "outboxd.outbox"},
+    {ROLE_WRITER, "SELECT, UPDATE", "outboxd.inbox"},
+    {ROLE_WRITER, "SELECT", "outboxd.inbox_state"},
+    {ROLE_WRITER, "INSERT", "outboxd.seen"},
+    {ROLE_RELAY, "SELECT", "outboxd.schema_version"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.outbox"},
+    {ROLE_RELAY, "SELECT", "outboxd.outbox_seq_seq"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.relay"},
+    {ROLE_RELAY, "SELECT, INSERT, UPDATE", "outboxd.transport"},
+    {ROLE_RELAY, "SELECT, UPDATE", "outboxd.orders"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.doubt"},
+    {ROLE_RELAY, "SELECT, INSERT, UPDATE", "outboxd.origin"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.parked"},
+    {ROLE_RELAY, "SELECT, INSERT, DELETE", "outboxd.delivered"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox"},
+    {ROLE_RELAY, "SELECT, INSERT, UPDATE", "outboxd.inbox_state"},
+    {ROLE_RELAY, EVERY_WRITE, "outboxd.inbox_receiver"},
+    {ROLE_RELAY, "SELECT, INSERT", "outboxd.action"},
     {ROLE_RELAY, EVERY_WRITE, "outboxd.capture"},
 };
 

@@ -69,6 +69,7 @@ static bool count_outbox(const Desk *desk, const Outbox *outbox, json_t *status,
         return false;
     json_t *own = counts_by_transport_new(desk->config);
     json_object_set_new(own, "table", json_string(outbox->table));
+    json_object_set_new(own, "without_transport", counts_new()); /* Dead letters whose route is gone. */
     json_object_set_new(json_object_get(status, "outboxes"), outbox->name, own);
     for (int row = 0; row < PQntuples(census); row++) {
         json_t *totals[] = {status, own};
@@ -77,6 +78,8 @@ static bool count_outbox(const Desk *desk, const Outbox *outbox, json_t *status,
             add_census_row(json_object_get(json_object_get(totals[i], "transports"), PQgetvalue(census, row, 0)),
                            census, row);
         }
+        if (!result_text(census, row, 0) && !g_str_equal(result_text(census, row, 1), "unrouted"))
+            add_census_row(json_object_get(own, "without_transport"), census, row);
         g_autoptr(json_t) topics = result_json(census, row, 4);
         json_array_extend(json_object_get(status, "unrouted_topics"), topics);
         if (result_bool(census, row, 5))
@@ -90,7 +93,7 @@ static bool read_counts(const Desk *desk, json_t *status, GError **error)
     /* An outbox is usually analysed while empty, so the planner is told how to read it. */
     if (!db_begin(desk->db, error) ||
         !db_script(desk->db,
-                   "SET LOCAL lock_timeout = '2s'; SET LOCAL enable_sort = off; SET LOCAL enable_seqscan = off; "
+                   "SET LOCAL enable_sort = off; SET LOCAL enable_seqscan = off; "
                    "SET LOCAL enable_bitmapscan = off; SET LOCAL max_parallel_workers_per_gather = 0",
                    error))
         return false;
@@ -176,4 +179,18 @@ json_t *status_read(const Desk *desk, GError **error)
             return NULL;
     }
     return g_steal_pointer(&status);
+}
+
+void status_blame_locks(Db *db, GError **error)
+{
+    if (!db || !error || !error_is(*error, ERROR_FAILED))
+        return;
+    g_autoptr(PGresult) lock = db_query(db, sql_operator_exclusive_lock, NULL, NULL);
+    if (!lock || PQntuples(lock) == 0)
+        return;
+    g_autoptr(GError) cause = g_steal_pointer(error);
+    fail(error, ERROR_FAILED,
+         "%s; a transaction of role %s keeps everyone, relays too, from %s; have it ended, if need be with "
+         "SELECT pg_terminate_backend(%s)",
+         cause->message, PQgetvalue(lock, 0, 0), PQgetvalue(lock, 0, 1), PQgetvalue(lock, 0, 2));
 }

@@ -5,3 +5,5 @@
 #include "store/desk.h"
 
 json_t *status_read(const Desk *desk, GError **error);
+/* After a failure to read: if a transaction has locked a table against all readers, adds which one. */
+void status_blame_locks(Db *db, GError **error);

@@ -38,8 +38,6 @@ WITH given AS (
     FROM (SELECT range_agg(int8range(seq, seq, '[]')) AS seqs FROM found WHERE may_have_arrived) mine
     WHERE d.outbox = {outbox} AND d.relay IS NULL AND d.seqs && mine.seqs
 ){record_failure}
-SELECT (SELECT count(*) FROM written), count(outboxd.inbox_put(
-    $4, id || '/dead-letter/' || gen_random_uuid(), key, coalesce(response, ''), jsonb_build_object(
-        'outcome', 'dead-letter', 'event-id', id, 'topic', topic, 'type', type, 'transport', {transport},
-        'class', class, 'summary', error)))
+SELECT (SELECT count(*) FROM written),
+       count(outboxd.report_dead_letter($4, id, key, topic, type, {transport}, class, error, response))
 FROM found WHERE dead AND $4::text IS NOT NULL AND seq IN (SELECT seq FROM written)

@@ -7,5 +7,7 @@ WITH {dead_batch}, replayed AS (
         may_have_arrived = may_have_arrived AND class <> 'unknown', holds = true, response = NULL, attempts = 0,
         first_attempt_us = 0, failed_before = false, needs_token = false, next_attempt_at = now()
     WHERE outbox = {outbox} AND seq = ANY (ARRAY(SELECT seq FROM batch))
-){reset_failure}
+), found AS (
+    SELECT seq, class, 0 AS attempts, now() AS next_attempt_at, NULL::text AS error FROM batch
+){record_failure}
 SELECT count(*), max(seq) FROM batch

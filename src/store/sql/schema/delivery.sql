@@ -74,3 +74,12 @@ CREATE TABLE outboxd.action (
 CREATE FUNCTION outboxd.readable(bytes bytea) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT coalesce(outboxd.text_or_null(bytes), encode(bytes, 'escape'))
 $$;
+
+-- For reply_inbox. An event can be a dead letter several times, so each report has an id of its own.
+CREATE FUNCTION outboxd.report_dead_letter(inbox text, id text, key text, topic text, type text, transport text,
+                                           class text, error text, response bytea) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outboxd.inbox_put(inbox, id || '/dead-letter/' || gen_random_uuid(), key, coalesce(response, ''),
+        jsonb_build_object('outcome', 'dead-letter', 'event-id', id, 'topic', topic, 'type', type,
+                           'transport', transport, 'class', class, 'summary', error));
+END $$;

@@ -1,0 +1,28 @@
+-- $1: who. $2: by transport, {"continues": its dead letters hold no key, "reply_inbox"}.
+WITH found AS (
+    SELECT r.*, 'skipped' AS class, coalesce(p.attempts, 0) AS attempts, now() AS next_attempt_at,
+           concat_ws('; the last error was: ', 'skipped by ' || $1, p.error) AS error, $2::json -> r.transport AS settings,
+           coalesce(p.may_have_arrived, false) OR EXISTS (
+               SELECT FROM outboxd.doubt d WHERE d.outbox = {outbox} AND r.seq <@ d.seqs) AS may_have_arrived
+    FROM (SELECT {seq}::bigint AS seq, {id} AS id, {topic} AS topic, {key} AS key, {type} AS type, {lane} AS lane,
+                 {transport_name} AS transport
+          FROM {table} e WHERE {pending} AND {chosen}) r
+         LEFT JOIN outboxd.parked p ON p.outbox = {outbox} AND p.seq = r.seq AND p.event_id = r.id AND p.state <> 'cleared'
+    WHERE p.state IS DISTINCT FROM 'dead'
+), written AS (
+    INSERT INTO outboxd.parked AS p (outbox, seq, event_id, topic, key, lane, transport, state, releasing, class, error,
+                                     attempts, may_have_arrived)
+    SELECT {outbox}, seq, id, topic, key, lane, transport, 'dead', coalesce(settings ->> 'continues' = 'true', false),
+           class, error, attempts, may_have_arrived
+    FROM found
+    ON CONFLICT (outbox, seq) DO UPDATE SET
+        (event_id, topic, key, lane, state, holds, releasing, class, error, may_have_arrived, parked_at) =
+        (excluded.event_id, excluded.topic, excluded.key, excluded.lane, 'dead', true, excluded.releasing,
+         excluded.class, excluded.error, excluded.may_have_arrived OR p.may_have_arrived AND p.state <> 'cleared', now())
+), recorded AS (
+    INSERT INTO outboxd.action (actor, action, outbox, transport, event_id, topic, key)
+    SELECT $1, 'skip', {outbox}, transport, id, topic, key FROM found
+){record_failure}
+SELECT CASE WHEN settings ->> 'reply_inbox' <> '' THEN
+    outboxd.report_dead_letter(settings ->> 'reply_inbox', id, key, topic, type, transport, class, error, NULL) END
+FROM found
