@@ -105,8 +105,8 @@ class Process:
 
     def stop(self, number: int = signal.SIGTERM, timeout: float = 30) -> int:
         """Asks the process to end, and returns its exit status."""
+        self.thaw()  # First: a late SIGCONT can cancel the stop that LeakSanitizer waits for at exit.
         self.send_signal(number)
-        self.thaw()
         try:
             return self.wait(timeout)
         finally:
