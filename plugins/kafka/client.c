@@ -16,7 +16,7 @@ static const property common_properties[] = {
     {"reconnect.backoff.max.ms", "1000", NULL},
     {"bootstrap.servers", NULL, "the `brokers` key sets it"},
     {"enabled_events", NULL, "the plugin depends on librdkafka's events"},
-    {"log.queue", "false", "librdkafka's log goes to outboxd's"},
+    {"log.queue", "true", "librdkafka's log goes to outboxd's"},
     {0},
 };
 
@@ -106,11 +106,15 @@ void client_explain(const outboxd_host *host, const char *message, char explanat
     g_strlcpy(explanation, g_strdelimit(text->str, "\r\n", ' '), TEXT_BYTES);
 }
 
-/* Runs on librdkafka's threads. Connection failures ("FAIL") and fatal errors also arrive as events. */
-static void on_log(const rd_kafka_t *client, int level, const char *facility, const char *message)
+void client_log(const outboxd_host *host, rd_kafka_event_t *event)
 {
-    const outboxd_host *host = rd_kafka_opaque(client);
-    bool reported_elsewhere = !strcmp(facility, "FAIL") || !strcmp(facility, "FATAL") || !strcmp(facility, "TERMINATE");
+    const char *facility = NULL;
+    const char *message = NULL;
+    int level = 0;
+    if (rd_kafka_event_log(event, &facility, &message, &level) != 0)
+        return;
+    /* Connection failures and fatal errors also arrive as error events. */
+    bool reported_elsewhere = !strcmp(facility, "FAIL") || !strcmp(facility, "FATAL");
     bool about_our_choice = !strcmp(facility, "CONFWARN") && strstr(message, "enable.gapless.guarantee");
     outboxd_log_level ours = OUTBOXD_LOG_DEBUG;
     if (level == LOG_DEBUG)
@@ -181,8 +185,6 @@ rd_kafka_conf_t *client_configure(const outboxd_host *host, const property *prop
     }
     g_autofree char *setup_ms = g_strdup_printf("%d", (int)CLAMP(host->connect_timeout_ms, 1000, G_MAXINT));
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
-    rd_kafka_conf_set_opaque(conf, (void *)host);
-    rd_kafka_conf_set_log_cb(conf, on_log);
     if (set(host, conf, "brokers", "bootstrap.servers", brokers) &&
         set(host, conf, NULL, "socket.connection.setup.timeout.ms", setup_ms) &&
         set_all(host, conf, common_properties) && set_all(host, conf, properties) && set_users(host, conf, properties))
@@ -200,7 +202,9 @@ rd_kafka_t *client_new(const outboxd_host *host, rd_kafka_type_t type, rd_kafka_
     if (!client) {
         rd_kafka_conf_destroy(conf);
         client_explain(host, message, problem);
+        return NULL;
     }
+    rd_kafka_set_log_queue(client, NULL);
     return client;
 }
 
@@ -215,8 +219,9 @@ bool client_probe(const outboxd_host *host, rd_kafka_t *client, rd_kafka_queue_t
     }
     char cause[TEXT_BYTES] = "no answer within connect_timeout";
     for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(errors, 0)); rd_kafka_event_destroy(event))
-        if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_ERROR &&
-            rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+        if (rd_kafka_event_type(event) != RD_KAFKA_EVENT_ERROR)
+            client_log(host, event);
+        else if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
             client_explain(host, rd_kafka_event_error_string(event), cause);
     host->fail(host, "brokers", "cannot connect to Kafka: %s; check `brokers` and the kafka.* settings", cause);
     return false;

@@ -38,7 +38,10 @@ void client_warn_of_login(const outboxd_host *host);
 /* Copies a message of librdkafka's, without secrets and with a remedy where we know one. */
 void client_explain(const outboxd_host *host, const char *message, char explanation[TEXT_BYTES]);
 
-/* Asks a broker for metadata within `connect_timeout`. Discards what is in `errors`, the client's queue of errors.
+/* Passes on an event of the main queue, if it is a line of librdkafka's log. */
+void client_log(const outboxd_host *host, rd_kafka_event_t *event);
+
+/* Asks a broker for metadata within `connect_timeout`. Empties `errors`, the client's main queue.
  * Returns false after `fail`. */
 bool client_probe(const outboxd_host *host, rd_kafka_t *client, rd_kafka_queue_t *errors);
 

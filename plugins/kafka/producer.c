@@ -13,6 +13,7 @@ enum {
     TOPIC_CREATION_MS = 2000,
     TOPIC_QUERY_INTERVAL_MS = 1000,
     TOPIC_NAME_MAX = 249,
+    PRODUCE_API_KEY = 0,
 };
 
 struct producer_topic {
@@ -46,8 +47,8 @@ static rd_kafka_conf_t *configure(const outboxd_host *host)
         {"partitioner", "murmur2_random", "keys are partitioned as Java clients do"},
         {"transactional.id", NULL, "events are not sent in Kafka transactions"},
         {"delivery.report.only.error", "false", "an event is settled by its delivery report"},
-        /* With one request on the wire, order through retries does not rest on the broker's sequence check alone. */
-        {"max.in.flight", "1", NULL},
+        /* Safe only because of `producer_keeps_order`; docs/kafka.md has the argument. */
+        {"max.in.flight", "5", NULL},
         {"linger.ms", "0", NULL}, /* Batches form while the request before is under way. */
         {"sticky.partitioning.linger.ms", "10", NULL},
         {"queue.buffering.max.messages", "10000000", NULL}, /* The host bounds what is in flight. */
@@ -73,6 +74,23 @@ static int reset_connection(int fd, void *opaque G_GNUC_UNUSED)
     const struct linger discard = {.l_onoff = 1, .l_linger = 0};
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &discard, sizeof discard);
     return close(fd);
+}
+
+static rd_kafka_resp_err_t on_request_sent(rd_kafka_t *client G_GNUC_UNUSED, int fd G_GNUC_UNUSED,
+                                           const char *broker G_GNUC_UNUSED, int32_t broker_id G_GNUC_UNUSED,
+                                           int16_t api_key, int16_t api_version G_GNUC_UNUSED,
+                                           int32_t request_id G_GNUC_UNUSED, size_t size G_GNUC_UNUSED, void *opaque)
+{
+    producer *self = opaque;
+    if (api_key == PRODUCE_API_KEY)
+        atomic_store(&self->last_request_ms, client_now_ms());
+    return RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+static rd_kafka_resp_err_t on_new_client(rd_kafka_t *client, const rd_kafka_conf_t *conf G_GNUC_UNUSED, void *opaque,
+                                         char *problem G_GNUC_UNUSED, size_t problem_size G_GNUC_UNUSED)
+{
+    return rd_kafka_interceptor_add_on_request_sent(client, "outboxd", on_request_sent, opaque);
 }
 
 static void override(rd_kafka_conf_t *conf, const char *name, const char *value)
@@ -182,13 +200,14 @@ producer *producer_new(const outboxd_host *host, producer_kind kind, size_t batc
         g_autofree char *size = g_strdup_printf("%zu", batch_bytes);
         override(conf, "batch.size", size);
     }
-    rd_kafka_t *client = client_new(host, RD_KAFKA_PRODUCER, conf, problem);
-    if (!client)
-        return NULL;
-
     producer *self = g_new0(producer, 1);
-    self->client = client;
-    self->reports = rd_kafka_queue_get_main(client);
+    rd_kafka_conf_interceptor_add_on_new(conf, "outboxd", on_new_client, self);
+    self->client = client_new(host, RD_KAFKA_PRODUCER, conf, problem);
+    if (!self->client) {
+        g_free(self);
+        return NULL;
+    }
+    self->reports = rd_kafka_queue_get_main(self->client);
     self->topics = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, topic_free);
     client_signal(self->reports, event_fd);
     return self;
@@ -201,9 +220,13 @@ void producer_free(producer *self, const outboxd_host *host, const outboxd_resul
     rd_kafka_queue_destroy(self->reports);
     g_hash_table_unref(self->topics);
     rd_kafka_destroy(self->client);
-    for (GList *link; (link = g_queue_pop_head_link(&self->flights)); g_free(link))
-        if (abandoned)
-            host->done(host, link->data, abandoned);
+    for (GList *link; (link = g_queue_pop_head_link(&self->flights)); g_free(link)) {
+        if (!abandoned)
+            continue;
+        outboxd_result result = *abandoned;
+        result.may_have_arrived = ((flight *)link)->queued_ms <= atomic_load(&self->last_request_ms);
+        host->done(host, link->data, &result);
+    }
     g_free(self);
 }
 

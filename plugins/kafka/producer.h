@@ -37,10 +37,11 @@ typedef struct moment {
 
 typedef struct producer {
     rd_kafka_t *client;
-    rd_kafka_queue_t *reports; /* Delivery reports, a batch to an event, and errors. */
+    rd_kafka_queue_t *reports; /* Delivery reports, a batch to an event; errors; the log. */
     GHashTable *topics;
     producer_topic *last_topic;
-    GQueue flights; /* Events without a report, oldest first. */
+    GQueue flights;                  /* Events without a report, oldest first. */
+    _Atomic int64_t last_request_ms; /* When a Produce request last went out. */
     bool has_delivered;
     char last_error[TEXT_BYTES]; /* Empty after a delivery. */
 } producer;
@@ -52,7 +53,8 @@ bool producer_check(const outboxd_host *host);
 producer *producer_new(const outboxd_host *host, producer_kind kind, size_t batch_bytes, const int *event_fd,
                        char problem[TEXT_BYTES]);
 
-/* Stops all sending, then gives each event without a report the verdict `abandoned`, unless that is NULL. */
+/* Stops all sending, then gives each event without a report the verdict `abandoned`, unless that is NULL.
+ * It fills in `may_have_arrived`. */
 void producer_free(producer *self, const outboxd_host *host, const outboxd_result *abandoned);
 
 /* Queues an event, whose payload is borrowed until its report. `place` is filled in if its topic is NULL, and

@@ -80,6 +80,7 @@ static rd_kafka_conf_t *configure(const outboxd_host *host)
         {"auto.offset.reset", "earliest", NULL},
         {"isolation.level", "read_committed", NULL},
         {"session.timeout.ms", "10000", NULL},
+        {"socket.timeout.ms", "10000", NULL},
         {"heartbeat.interval.ms", "1000", NULL},
         {"topic.metadata.refresh.interval.ms", "10000", NULL}, /* How soon a new topic is noticed. */
         {"queued.min.messages", G_STRINGIFY(PREFETCH_RECORDS), NULL},
@@ -136,8 +137,8 @@ static void take_connection_errors(receiver *self)
 {
     for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(self->errors, 0)); rd_kafka_event_destroy(event)) {
         if (rd_kafka_event_type(event) != RD_KAFKA_EVENT_ERROR)
-            continue;
-        if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+            client_log(self->host, event);
+        else if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
             client_explain(self->host, rd_kafka_event_error_string(event), self->last_error);
         else if (*self->last_error)
             g_snprintf(self->problem, TEXT_BYTES, "no broker is reachable: %s", self->last_error);
@@ -269,7 +270,7 @@ static void *receiver_open(const outboxd_host *host)
     }
     int event_fd = client_event_fd(host);
     if (event_fd < 0) {
-        rd_kafka_destroy_flags(client, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+        rd_kafka_destroy(client);
         return NULL;
     }
 
@@ -291,18 +292,24 @@ static bool receiver_probe(void *state)
     return client_probe(self->host, self->client, self->errors);
 }
 
-/* Commits and leaves, so that another member takes over at once. With the coordinator away that would take a
- * session timeout, and all that we lose by not waiting is that some records are read twice. */
-static void leave_group(receiver *self)
+/* Commits and leaves, so that another member takes over at once. Returns false if the coordinator does not answer. */
+static bool leave_group(receiver *self)
 {
     rd_kafka_error_t *error = rd_kafka_consumer_close_queue(self->client, self->records);
     if (error) {
         rd_kafka_error_destroy(error);
-        return;
+        return false;
     }
     int64_t end_ms = client_now_ms() + LEAVE_GROUP_MS;
     while (!rd_kafka_consumer_closed(self->client) && client_now_ms() < end_ms)
         rd_kafka_event_destroy(rd_kafka_queue_poll(self->records, LEAVE_STEP_MS));
+    return rd_kafka_consumer_closed(self->client);
+}
+
+static void *destroy_client(void *client)
+{
+    rd_kafka_destroy_flags(client, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    return NULL;
 }
 
 static void receiver_close(void *state)
@@ -311,10 +318,14 @@ static void receiver_close(void *state)
     incoming_fini(&self->batch);
     client_signal(self->records, NULL);
     client_signal(self->errors, NULL);
-    leave_group(self);
+    bool has_left = leave_group(self);
     rd_kafka_queue_destroy(self->records);
     rd_kafka_queue_destroy(self->errors);
-    rd_kafka_destroy_flags(self->client, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    /* librdkafka waits out a commit that is under way, for up to a session timeout. It knows nothing of ours by now. */
+    if (has_left)
+        destroy_client(self->client);
+    else
+        g_thread_unref(g_thread_new("kafka-close", destroy_client, self->client));
     close(self->event_fd);
     g_free(self);
 }

@@ -69,6 +69,8 @@ static bool take_reports(sender *self, producer *source)
             verdict_on_batch(self->host, source, &self->suspects, report);
         else if (rd_kafka_event_type(report) == RD_KAFKA_EVENT_ERROR)
             note_error(self, source, report);
+        else
+            client_log(self->host, report);
         rd_kafka_event_destroy(report);
     }
     return any;
@@ -77,7 +79,7 @@ static bool take_reports(sender *self, producer *source)
 /* Frees a producer once its requests have been answered, since each that we abandon may mean duplicates. */
 static void retire(sender *self, producer_kind kind)
 {
-    static const outboxd_result unanswered = {.verdict = OUTBOXD_RETURNED, .may_have_arrived = true};
+    static const outboxd_result unanswered = {.verdict = OUTBOXD_RETURNED};
     producer *old = self->producers[kind];
     int64_t end_ms = client_now_ms() + MIN(self->host->connect_timeout_ms, self->host->timeout_ms / 2);
     for (;;) {
@@ -99,7 +101,7 @@ static void give_up(sender *self, producer_kind kind, const char *what, int64_t 
     const char *cause = self->producers[kind]->last_error;
     g_autofree char *summary =
         g_strdup_printf("%s within %g s: %s", what, (double)after_ms / 1000, *cause ? cause : likely_cause);
-    const outboxd_result result = {.verdict = OUTBOXD_UNAVAILABLE, .summary = summary, .may_have_arrived = true};
+    const outboxd_result result = {.verdict = OUTBOXD_UNAVAILABLE, .summary = summary};
     drop_producer(self, kind, &result);
 }
 

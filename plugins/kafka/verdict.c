@@ -99,10 +99,12 @@ static void confirm(const outboxd_host *host, producer *source, const rd_kafka_m
 }
 
 static void give_all(const outboxd_host *host, producer *source, const rd_kafka_message_t *report,
-                     rd_kafka_event_t *batch, const outboxd_result *result)
+                     rd_kafka_event_t *batch, outboxd_result result)
 {
-    for (; report; report = rd_kafka_event_message_next(batch))
-        host->done(host, producer_release(source, report), result);
+    for (; report; report = rd_kafka_event_message_next(batch)) {
+        result.may_have_arrived = rd_kafka_message_status(report) != RD_KAFKA_MSG_STATUS_NOT_PERSISTED;
+        host->done(host, producer_release(source, report), &result);
+    }
 }
 
 /* Hands the events back for the next producer, unless that is likely to break in the same way. */
@@ -117,9 +119,8 @@ static void excuse(const outboxd_host *host, producer *source, const rd_kafka_me
     const outboxd_result result = {
         .verdict = source->has_delivered || beside_refusal ? OUTBOXD_RETURNED : OUTBOXD_UNAVAILABLE,
         .summary = summary,
-        .may_have_arrived = true,
     };
-    give_all(host, source, first, batch, &result);
+    give_all(host, source, first, batch, result);
 }
 
 static void refuse(const outboxd_host *host, producer *source, suspicion *suspects, const rd_kafka_message_t *first,
@@ -158,7 +159,6 @@ void verdict_on_batch(const outboxd_host *host, producer *source, suspicion *sus
     static const outboxd_result unproven = {
         .verdict = OUTBOXD_UNAVAILABLE,
         .summary = "Kafka acknowledged a batch without an offset",
-        .may_have_arrived = true,
     };
     const rd_kafka_message_t *first = rd_kafka_event_message_next(batch);
     bool delivered = !first->err && first->offset >= 0;
@@ -166,7 +166,7 @@ void verdict_on_batch(const outboxd_host *host, producer *source, suspicion *sus
     if (delivered)
         confirm(host, source, first, batch);
     else if (!first->err)
-        give_all(host, source, first, batch, &unproven);
+        give_all(host, source, first, batch, unproven);
     else if (read_error(first->err)->blame == BLAME_PRODUCER)
         excuse(host, source, first, batch);
     else
