@@ -74,7 +74,7 @@ def test_the_first_matching_rule_wins(outboxd, writer, endpoint):
     ])
 
 
-@pytest.mark.parametrize("status", [403, 404])
+@pytest.mark.parametrize("status", [403, pytest.param(404, marks=pytest.mark.soak)])
 def test_a_revoked_key_or_wrong_url_costs_one_dead_letter(outboxd, writer, endpoint, status):
     outboxd.transport(max_attempts=2)
     endpoint.respond = lambda _: Reply(status)

@@ -20,7 +20,7 @@ def destination(directives: str = "return 200;") -> Nginx:
     return Nginx(f"keepalive_requests 1000000; {directives}", log_options="buffer=1m flush=100ms")
 
 
-def checked_rate(nginx: Nginx, count: int, keys: int) -> Figures:
+def checked_rate(nginx: Nginx, count: int, keys: int, answer_seconds: float = 0.001) -> Figures:
     """Checks that events 1 to `count` arrived, each key's in order."""
     wait_for(lambda: (nginx.directory / "access.log").read_bytes().count(b"\n") >= count, "nginx's log")
     served = nginx.served()
@@ -30,11 +30,9 @@ def checked_rate(nginx: Nginx, count: int, keys: int) -> Figures:
     for number in numbers if keys else []:
         assert newest.get(number % keys, 0) < number, f"event {number} was overtaken"
         newest[number % keys] = number
-    # The log tells when a request ended, so the clock starts with the first answers and leaves them uncounted.
-    times = [float(line["at"]) for line in served]
-    timed = count - sum(at < times[0] + SLOW_ANSWER_SECONDS / 2 for at in times)
-    start = max(at for at in times if at < times[0] + SLOW_ANSWER_SECONDS / 2)
-    return {"events_per_s": timed / max(times[-1] - start, 0.001), "duplicates": len(served) - count}
+    # The log tells when each request ended; the first began one answer's time before that.
+    seconds = float(served[-1]["at"]) - float(served[0]["at"]) + answer_seconds
+    return {"events_per_s": count / seconds, "duplicates": len(served) - count}
 
 
 def wait_until_drained(database: Database, events: Events) -> None:
@@ -42,6 +40,11 @@ def wait_until_drained(database: Database, events: Events) -> None:
     for after in (events.count - 1000, 0):
         wait_for(lambda: not database.rows("SELECT seq FROM outboxd.outbox WHERE seq > %s ORDER BY seq LIMIT 1",
                                            [after]), "the backlog to drain", 600)
+
+
+def lanes_are_shared(outboxd: Outboxd, relays: int) -> bool:
+    shares = [int(relay["lanes"]) for relay in outboxd.status()["relays"]]
+    return len(shares) == relays and min(shares) == max(shares) > 0
 
 
 def load(outboxd: Outboxd, database: Database, nginx: Nginx, events: Events) -> None:
@@ -84,10 +87,10 @@ def slow_answers(bench: Bench) -> Iterator[Contenders]:
             outboxd.run("pause", "main")
             for _ in range(relays):
                 outboxd.start()
-            wait_for(lambda: sum(relay["lanes"] > 0 for relay in outboxd.status()["relays"]) == relays, "all relays")
+            wait_for(lambda: lanes_are_shared(outboxd, relays), "the relays to share the lanes")
             outboxd.run("resume", "main")
             wait_until_drained(database, events)
-            figures = checked_rate(nginx, events.count, events.keys)
+            figures = checked_rate(nginx, events.count, events.keys, SLOW_ANSWER_SECONDS)
         return {**figures, "percent_of_ceiling": 100 * figures["events_per_s"] / ceiling}
 
     yield {f"{OURS}, {relays} x {in_flight} in flight": partial(one_round, relays, in_flight)
