@@ -9,7 +9,7 @@
 
 #define PREFIX "kafka."
 
-static const property common_properties[] = {
+static const Property common_properties[] = {
     {"client.id", "outboxd", NULL},
     {"socket.nagle.disable", "true", NULL},
     {"socket.keepalive.enable", "true", NULL},
@@ -137,19 +137,19 @@ static bool set(const outboxd_host *host, rd_kafka_conf_t *conf, const char *key
     return false;
 }
 
-static bool set_all(const outboxd_host *host, rd_kafka_conf_t *conf, const property *properties)
+static bool set_all(const outboxd_host *host, rd_kafka_conf_t *conf, const Property *properties)
 {
-    for (const property *each = properties; each->name; each++)
+    for (const Property *each = properties; each->name; each++)
         if (each->value && !set(host, conf, NULL, each->name, each->value))
             return false;
     return true;
 }
 
-static bool permitted(const outboxd_host *host, const outboxd_setting *setting, const property *properties)
+static bool permitted(const outboxd_host *host, const outboxd_setting *setting, const Property *properties)
 {
     const char *name = canonical_name(setting->name + strlen(PREFIX));
     const char *value = strcmp(name, "acks") == 0 && strcmp(setting->value, "-1") == 0 ? "all" : setting->value;
-    for (const property *each = properties; each->name; each++) {
+    for (const Property *each = properties; each->name; each++) {
         if (!each->needed_for || strcmp(each->name, name) != 0)
             continue;
         if (each->value && g_ascii_strcasecmp(each->value, value) == 0)
@@ -161,7 +161,7 @@ static bool permitted(const outboxd_host *host, const outboxd_setting *setting, 
     return true;
 }
 
-static bool set_users(const outboxd_host *host, rd_kafka_conf_t *conf, const property *properties)
+static bool set_users(const outboxd_host *host, rd_kafka_conf_t *conf, const Property *properties)
 {
     const outboxd_setting *setting;
     for (size_t i = 0; (setting = host->setting(host, i)); i++) {
@@ -174,7 +174,7 @@ static bool set_users(const outboxd_host *host, rd_kafka_conf_t *conf, const pro
     return true;
 }
 
-rd_kafka_conf_t *client_configure(const outboxd_host *host, const property *properties)
+rd_kafka_conf_t *client_configure(const outboxd_host *host, const Property *properties)
 {
     const char *brokers = host->option(host, "brokers");
     if (!*brokers || strchr(brokers, '@')) {

@@ -1,6 +1,5 @@
 /* What sending and receiving share: settings become a librdkafka client, and its errors become text fit for a log. */
-#ifndef KAFKA_CLIENT_H
-#define KAFKA_CLIENT_H
+#pragma once
 
 #include <glib.h>
 #include <librdkafka/rdkafka.h>
@@ -13,11 +12,11 @@ enum {
 #define TOPIC_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-"
 
 /* A librdkafka property. A list of them ends with a NULL name. */
-typedef struct property {
+typedef struct Property {
     const char *name;
     const char *value;      /* NULL: left unset. */
     const char *needed_for; /* If set, a user's different value is refused, with this as the reason. */
-} property;
+} Property;
 
 /* The entries that both halves have in their option tables. */
 /* clang-format off */
@@ -27,7 +26,7 @@ typedef struct property {
 /* clang-format on */
 
 /* Applies `properties`, then the user's kafka.* keys. Returns NULL, after `fail`, if one is refused. */
-rd_kafka_conf_t *client_configure(const outboxd_host *host, const property *properties);
+rd_kafka_conf_t *client_configure(const outboxd_host *host, const Property *properties);
 
 /* Consumes `conf`. Returns NULL with the cause in `problem`. */
 rd_kafka_t *client_new(const outboxd_host *host, rd_kafka_type_t type, rd_kafka_conf_t *conf, char problem[TEXT_BYTES]);
@@ -55,5 +54,3 @@ void client_signal(rd_kafka_queue_t *queue, const int *event_fd);
 void client_wait(int event_fd, int wake_fd, int64_t timeout_ms);
 
 int64_t client_now_ms(void);
-
-#endif

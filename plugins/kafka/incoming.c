@@ -9,9 +9,9 @@ enum {
     TEXT_CHUNK_BYTES = 16 * 1024
 };
 
-void incoming_init(incoming *self, char **id_headers)
+void incoming_init(Incoming *self, char **id_headers)
 {
-    *self = (incoming){
+    *self = (Incoming){
         .id_headers = id_headers,
         .records = g_ptr_array_new_with_free_func((GDestroyNotify)rd_kafka_message_destroy),
         .messages = g_array_new(FALSE, FALSE, sizeof(outboxd_message)),
@@ -20,7 +20,7 @@ void incoming_init(incoming *self, char **id_headers)
     };
 }
 
-void incoming_fini(incoming *self)
+void incoming_fini(Incoming *self)
 {
     g_strfreev(self->id_headers);
     g_ptr_array_unref(self->records);
@@ -29,7 +29,7 @@ void incoming_fini(incoming *self)
     g_string_chunk_free(self->texts);
 }
 
-void incoming_clear(incoming *self)
+void incoming_clear(Incoming *self)
 {
     g_ptr_array_set_size(self->records, 0);
     g_array_set_size(self->messages, 0);
@@ -38,14 +38,14 @@ void incoming_clear(incoming *self)
     self->size_bytes = 0;
 }
 
-static const char *keep(incoming *self, char *text)
+static const char *keep(Incoming *self, char *text)
 {
     const char *kept = g_string_chunk_insert(self->texts, text);
     g_free(text);
     return kept;
 }
 
-static outboxd_bytes id_of(incoming *self, const rd_kafka_message_t *record, const rd_kafka_headers_t *headers)
+static outboxd_bytes id_of(Incoming *self, const rd_kafka_message_t *record, const rd_kafka_headers_t *headers)
 {
     for (char **name = self->id_headers; headers && *name; name++) {
         const void *value = NULL;
@@ -60,7 +60,7 @@ static outboxd_bytes id_of(incoming *self, const rd_kafka_message_t *record, con
     return (outboxd_bytes){position, strlen(position)};
 }
 
-static void add_headers(incoming *self, const rd_kafka_message_t *record, const rd_kafka_headers_t *headers)
+static void add_headers(Incoming *self, const rd_kafka_message_t *record, const rd_kafka_headers_t *headers)
 {
     const char *name = NULL;
     const void *value = NULL;
@@ -79,7 +79,7 @@ static void add_headers(incoming *self, const rd_kafka_message_t *record, const 
     g_array_append_val(self->headers, topic);
 }
 
-void incoming_add(incoming *self, rd_kafka_message_t *record)
+void incoming_add(Incoming *self, rd_kafka_message_t *record)
 {
     rd_kafka_headers_t *headers = NULL;
     rd_kafka_resp_err_t error = rd_kafka_message_headers(record, &headers);
@@ -99,7 +99,7 @@ void incoming_add(incoming *self, rd_kafka_message_t *record)
     self->size_bytes += record->key_len + record->len;
 }
 
-const outboxd_message *incoming_messages(incoming *self)
+const outboxd_message *incoming_messages(Incoming *self)
 {
     outboxd_message *messages = (outboxd_message *)self->messages->data;
     const outboxd_header *headers = (const outboxd_header *)self->headers->data;
@@ -110,7 +110,7 @@ const outboxd_message *incoming_messages(incoming *self)
     return messages;
 }
 
-rd_kafka_topic_partition_list_t *incoming_next_offsets(const incoming *self)
+rd_kafka_topic_partition_list_t *incoming_next_offsets(const Incoming *self)
 {
     rd_kafka_topic_partition_list_t *offsets = rd_kafka_topic_partition_list_new(1);
     for (guint i = 0; i < self->records->len; i++) {

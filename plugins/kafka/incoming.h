@@ -1,33 +1,30 @@
 /* Consumed records that wait to be stored, in the form that the host takes. */
-#ifndef KAFKA_INCOMING_H
-#define KAFKA_INCOMING_H
+#pragma once
 
 #include <glib.h>
 #include <librdkafka/rdkafka.h>
 #include <outboxd/plugin.h>
 
-typedef struct incoming {
+typedef struct Incoming {
     char **id_headers; /* The first of these that a record has is its id. */
     GPtrArray *records;
     GArray *messages;
     GArray *headers; /* Of all messages, back to back. */
     GStringChunk *texts;
     size_t size_bytes;
-} incoming;
+} Incoming;
 
 /* Takes `id_headers`. */
-void incoming_init(incoming *self, char **id_headers);
-void incoming_fini(incoming *self);
+void incoming_init(Incoming *self, char **id_headers);
+void incoming_fini(Incoming *self);
 
 /* Takes the record. */
-void incoming_add(incoming *self, rd_kafka_message_t *record);
+void incoming_add(Incoming *self, rd_kafka_message_t *record);
 
 /* One for each record, valid until the next change. */
-const outboxd_message *incoming_messages(incoming *self);
+const outboxd_message *incoming_messages(Incoming *self);
 
 /* The offset that follows each partition's last record. The caller frees the list. */
-rd_kafka_topic_partition_list_t *incoming_next_offsets(const incoming *self);
+rd_kafka_topic_partition_list_t *incoming_next_offsets(const Incoming *self);
 
-void incoming_clear(incoming *self);
-
-#endif
+void incoming_clear(Incoming *self);

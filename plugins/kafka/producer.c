@@ -16,17 +16,17 @@ enum {
     PRODUCE_API_KEY = 0,
 };
 
-struct producer_topic {
+struct ProducerTopic {
     rd_kafka_topic_t *handle;
     GArray *ordered_until_ms; /* int64_t, by partition. */
     char name[];
 };
 
-typedef struct flight {
+typedef struct Flight {
     GList link; /* Its data is the event. */
     int64_t queued_ms;
     _Atomic int32_t partition; /* The partitioner runs on a thread of librdkafka's if it had to wait for metadata. */
-} flight;
+} Flight;
 
 /* ---- Configuration ---- */
 
@@ -37,7 +37,7 @@ static rd_kafka_conf_t *configure(const outboxd_host *host)
     /* An unknown topic must be reported as such before its events time out. */
     int64_t creation_ms = CLAMP(host->timeout_ms / 2 - TOPIC_QUERY_INTERVAL_MS, 0, TOPIC_CREATION_MS);
     g_autofree char *creation = g_strdup_printf("%d", (int)creation_ms);
-    const property properties[] = {
+    const Property properties[] = {
         {"acks", "all", "an event is deleted once it is acknowledged, so every in-sync replica must have it"},
         {"enable.idempotence", "true", FOR_ORDER},
         {"enable.gapless.guarantee", "true", FOR_ORDER},
@@ -81,7 +81,7 @@ static rd_kafka_resp_err_t on_request_sent(rd_kafka_t *client G_GNUC_UNUSED, int
                                            int16_t api_key, int16_t api_version G_GNUC_UNUSED,
                                            int32_t request_id G_GNUC_UNUSED, size_t size G_GNUC_UNUSED, void *opaque)
 {
-    producer *self = opaque;
+    Producer *self = opaque;
     if (api_key == PRODUCE_API_KEY)
         atomic_store(&self->last_request_ms, client_now_ms());
     return RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -104,7 +104,7 @@ static void override(rd_kafka_conf_t *conf, const char *name, const char *value)
 static int32_t choose_partition(const rd_kafka_topic_t *topic, const void *key, size_t key_size, int32_t partitions,
                                 void *topic_opaque, void *message_opaque)
 {
-    flight *sent = message_opaque;
+    Flight *sent = message_opaque;
     int32_t partition =
         rd_kafka_msg_partitioner_murmur2_random(topic, key, key_size, partitions, topic_opaque, message_opaque);
     atomic_store_explicit(&sent->partition, partition, memory_order_relaxed);
@@ -117,12 +117,12 @@ static bool is_topic_name(const char *name)
     return length > 0 && length <= TOPIC_NAME_MAX && !name[length] && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
 }
 
-static producer_topic *topic_new(rd_kafka_t *client, const char *name)
+static ProducerTopic *topic_new(rd_kafka_t *client, const char *name)
 {
     if (!is_topic_name(name))
         return NULL;
     size_t name_size = strlen(name) + 1;
-    producer_topic *topic = g_malloc(sizeof *topic + name_size);
+    ProducerTopic *topic = g_malloc(sizeof *topic + name_size);
     memcpy(topic->name, name, name_size);
     rd_kafka_topic_conf_t *conf = rd_kafka_default_topic_conf_dup(client);
     rd_kafka_topic_conf_set_opaque(conf, topic);
@@ -138,33 +138,33 @@ static producer_topic *topic_new(rd_kafka_t *client, const char *name)
 
 static void topic_free(void *data)
 {
-    producer_topic *topic = data;
+    ProducerTopic *topic = data;
     rd_kafka_topic_destroy(topic->handle);
     g_array_unref(topic->ordered_until_ms);
     g_free(topic);
 }
 
-static producer_topic *find_topic(producer *self, const char *name)
+static ProducerTopic *find_topic(Producer *self, const char *name)
 {
     if (self->last_topic && strcmp(self->last_topic->name, name) == 0)
         return self->last_topic;
-    producer_topic *topic = g_hash_table_lookup(self->topics, name);
+    ProducerTopic *topic = g_hash_table_lookup(self->topics, name);
     if (!topic && (topic = topic_new(self->client, name)))
         g_hash_table_insert(self->topics, topic->name, topic);
     self->last_topic = topic;
     return topic;
 }
 
-bool producer_keeps_order(const placement *place, const moment *now)
+bool producer_keeps_order(const Placement *place, const Moment *now)
 {
     const GArray *until = place->topic->ordered_until_ms;
     return place->partition >= 0 && (guint)place->partition < until->len &&
            now->monotonic_ms < g_array_index(until, int64_t, place->partition);
 }
 
-void producer_note_batch(producer *self, const rd_kafka_message_t *first, bool delivered)
+void producer_note_batch(Producer *self, const rd_kafka_message_t *first, bool delivered)
 {
-    const producer_topic *topic = rd_kafka_topic_opaque(first->rkt);
+    const ProducerTopic *topic = rd_kafka_topic_opaque(first->rkt);
     GArray *until = topic->ordered_until_ms;
     if (!delivered) {
         g_array_set_size(until, 0);
@@ -173,7 +173,7 @@ void producer_note_batch(producer *self, const rd_kafka_message_t *first, bool d
     if ((guint)first->partition >= until->len)
         g_array_set_size(until, (guint)first->partition + 1);
     /* Counted from before the broker wrote it, so that a pause of this process cannot stretch it. */
-    const flight *sent = first->_private;
+    const Flight *sent = first->_private;
     g_array_index(until, int64_t, first->partition) = sent->queued_ms + ACKNOWLEDGEMENT_LASTS_MS;
     self->has_delivered = true;
     self->last_error[0] = '\0';
@@ -181,7 +181,7 @@ void producer_note_batch(producer *self, const rd_kafka_message_t *first, bool d
 
 /* ---- Life ---- */
 
-producer *producer_new(const outboxd_host *host, producer_kind kind, size_t batch_bytes, const int *event_fd,
+Producer *producer_new(const outboxd_host *host, ProducerKind kind, size_t batch_bytes, const int *event_fd,
                        char problem[TEXT_BYTES])
 {
     rd_kafka_conf_t *conf = configure(host);
@@ -200,7 +200,7 @@ producer *producer_new(const outboxd_host *host, producer_kind kind, size_t batc
         g_autofree char *size = g_strdup_printf("%zu", batch_bytes);
         override(conf, "batch.size", size);
     }
-    producer *self = g_new0(producer, 1);
+    Producer *self = g_new0(Producer, 1);
     rd_kafka_conf_interceptor_add_on_new(conf, "outboxd", on_new_client, self);
     self->client = client_new(host, RD_KAFKA_PRODUCER, conf, problem);
     if (!self->client) {
@@ -213,7 +213,7 @@ producer *producer_new(const outboxd_host *host, producer_kind kind, size_t batc
     return self;
 }
 
-void producer_free(producer *self, const outboxd_host *host, const outboxd_result *abandoned)
+void producer_free(Producer *self, const outboxd_host *host, const outboxd_result *abandoned)
 {
     /* No purge first: it empties a partition's queues one by one, and what is left may go out meanwhile. */
     client_signal(self->reports, NULL);
@@ -224,13 +224,13 @@ void producer_free(producer *self, const outboxd_host *host, const outboxd_resul
         if (!abandoned)
             continue;
         outboxd_result result = *abandoned;
-        result.may_have_arrived = ((flight *)link)->queued_ms <= atomic_load(&self->last_request_ms);
+        result.may_have_arrived = ((Flight *)link)->queued_ms <= atomic_load(&self->last_request_ms);
         host->done(host, link->data, &result);
     }
     g_free(self);
 }
 
-bool producer_is_connected(producer *self)
+bool producer_is_connected(Producer *self)
 {
     /* With a connection, this ends in an answer or a timeout. */
     const struct rd_kafka_metadata *metadata = NULL;
@@ -268,7 +268,7 @@ static rd_kafka_headers_t *headers_of(const outboxd_event *event)
     return headers;
 }
 
-rd_kafka_resp_err_t producer_send(producer *self, const outboxd_event *event, const moment *now, placement *place)
+rd_kafka_resp_err_t producer_send(Producer *self, const outboxd_event *event, const Moment *now, Placement *place)
 {
     if (!place->topic) {
         place->topic = find_topic(self, event->topic);
@@ -277,7 +277,7 @@ rd_kafka_resp_err_t producer_send(producer *self, const outboxd_event *event, co
     if (!place->topic)
         return RD_KAFKA_RESP_ERR__INVALID_ARG;
 
-    flight *sent = g_new(flight, 1);
+    Flight *sent = g_new(Flight, 1);
     sent->link = (GList){.data = (void *)event};
     sent->queued_ms = now->monotonic_ms;
     atomic_init(&sent->partition, place->partition);
@@ -297,17 +297,17 @@ rd_kafka_resp_err_t producer_send(producer *self, const outboxd_event *event, co
     return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
-const outboxd_event *producer_release(producer *self, const rd_kafka_message_t *report)
+const outboxd_event *producer_release(Producer *self, const rd_kafka_message_t *report)
 {
-    flight *sent = report->_private;
+    Flight *sent = report->_private;
     const outboxd_event *event = sent->link.data;
     g_queue_unlink(&self->flights, &sent->link);
     g_free(sent);
     return event;
 }
 
-int64_t producer_oldest_ms(const producer *self)
+int64_t producer_oldest_ms(const Producer *self)
 {
-    const flight *oldest = (const flight *)self->flights.head;
+    const Flight *oldest = (const Flight *)self->flights.head;
     return oldest->queued_ms;
 }

@@ -22,18 +22,18 @@ enum {
 
 #define HAS_FETCH_QUEUE_BACKOFF (RD_KAFKA_VERSION >= 0x02020000)
 
-typedef struct receiver {
+typedef struct Receiver {
     const outboxd_host *host;
     rd_kafka_t *client;
     rd_kafka_queue_t *records;
     rd_kafka_queue_t *errors;
-    incoming batch;
+    Incoming batch;
     bool subscribed;
     int event_fd;
     int64_t next_lag_ms;
     char last_error[TEXT_BYTES]; /* Of a connection; empty after a record. */
     char problem[TEXT_BYTES];    /* If not empty, why this client must be replaced. */
-} receiver;
+} Receiver;
 
 /* ---- Configuration ---- */
 
@@ -71,7 +71,7 @@ static char *subscription_of(const char *glob)
 
 static rd_kafka_conf_t *configure(const outboxd_host *host)
 {
-    const property properties[] = {
+    const Property properties[] = {
         {"group.id", host->option(host, "group"), "the `group` key sets it"},
         {"enable.auto.offset.store", "false", AFTER_COMMIT},
         {"enable.auto.commit", "true", AFTER_COMMIT},
@@ -118,7 +118,7 @@ static bool receiver_check(const outboxd_host *host)
 /* ---- Receiving ---- */
 
 /* Not done by `open`, so that a probe leaves the group alone. */
-static void subscribe(receiver *self)
+static void subscribe(Receiver *self)
 {
     g_auto(GStrv) topics = list_option(self->host, "topics");
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
@@ -133,7 +133,7 @@ static void subscribe(receiver *self)
     self->subscribed = true;
 }
 
-static void take_connection_errors(receiver *self)
+static void take_connection_errors(Receiver *self)
 {
     for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(self->errors, 0)); rd_kafka_event_destroy(event)) {
         if (rd_kafka_event_type(event) != RD_KAFKA_EVENT_ERROR)
@@ -145,7 +145,7 @@ static void take_connection_errors(receiver *self)
     }
 }
 
-static void on_consumer_error(receiver *self, const rd_kafka_message_t *report)
+static void on_consumer_error(Receiver *self, const rd_kafka_message_t *report)
 {
     char text[TEXT_BYTES];
     client_explain(self->host, rd_kafka_message_errstr(report), text);
@@ -162,10 +162,10 @@ static void on_consumer_error(receiver *self, const rd_kafka_message_t *report)
     }
 }
 
-static void gather(receiver *self)
+static void gather(Receiver *self)
 {
     take_connection_errors(self);
-    incoming *batch = &self->batch;
+    Incoming *batch = &self->batch;
     while (!*self->problem && batch->records->len < BATCH_MAX_RECORDS && batch->size_bytes < BATCH_MAX_BYTES) {
         rd_kafka_message_t *record = rd_kafka_consumer_poll(self->client, 0);
         if (!record)
@@ -182,9 +182,9 @@ static void gather(receiver *self)
 
 /* Before 2.2, a broker's thread that finds the queue full sleeps for up to a second, unless it is given a request.
  * Any will do, and we do not wait for the answer. */
-static void resume_fetching(receiver *self, const rd_kafka_topic_partition_list_t *partitions)
+static void resume_fetching(Receiver *self, const rd_kafka_topic_partition_list_t *partitions)
 {
-    const incoming *batch = &self->batch;
+    const Incoming *batch = &self->batch;
     if (HAS_FETCH_QUEUE_BACKOFF ||
         (batch->records->len < PREFETCH_RECORDS / 2 && batch->size_bytes < PREFETCH_KB * (size_t)1024 / 2))
         return;
@@ -195,7 +195,7 @@ static void resume_fetching(receiver *self, const rd_kafka_topic_partition_list_
     rd_kafka_topic_partition_list_destroy(ends);
 }
 
-static bool store(receiver *self)
+static bool store(Receiver *self)
 {
     rd_kafka_topic_partition_list_t *offsets = incoming_next_offsets(&self->batch);
     resume_fetching(self, offsets);
@@ -210,7 +210,7 @@ static bool store(receiver *self)
 }
 
 /* From what the last fetches said, with no request. */
-static int64_t lag_of(receiver *self)
+static int64_t lag_of(Receiver *self)
 {
     rd_kafka_topic_partition_list_t *assigned = NULL;
     if (rd_kafka_assignment(self->client, &assigned))
@@ -231,7 +231,7 @@ static int64_t lag_of(receiver *self)
 
 static bool receiver_receive(void *state, int timeout_ms)
 {
-    receiver *self = state;
+    Receiver *self = state;
     const outboxd_host *host = self->host;
     timeout_ms = MIN(timeout_ms, LAG_INTERVAL_MS);
     if (!self->subscribed)
@@ -274,7 +274,7 @@ static void *receiver_open(const outboxd_host *host)
         return NULL;
     }
 
-    receiver *self = g_new0(receiver, 1);
+    Receiver *self = g_new0(Receiver, 1);
     self->host = host;
     self->client = client;
     self->event_fd = event_fd;
@@ -288,12 +288,12 @@ static void *receiver_open(const outboxd_host *host)
 
 static bool receiver_probe(void *state)
 {
-    receiver *self = state;
+    Receiver *self = state;
     return client_probe(self->host, self->client, self->errors);
 }
 
 /* Commits and leaves, so that another member takes over at once. Returns false if the coordinator does not answer. */
-static bool leave_group(receiver *self)
+static bool leave_group(Receiver *self)
 {
     rd_kafka_error_t *error = rd_kafka_consumer_close_queue(self->client, self->records);
     if (error) {
@@ -314,7 +314,7 @@ static void *destroy_client(void *client)
 
 static void receiver_close(void *state)
 {
-    receiver *self = state;
+    Receiver *self = state;
     incoming_fini(&self->batch);
     client_signal(self->records, NULL);
     client_signal(self->errors, NULL);

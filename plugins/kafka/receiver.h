@@ -1,8 +1,5 @@
-#ifndef KAFKA_RECEIVER_H
-#define KAFKA_RECEIVER_H
+#pragma once
 
 #include <outboxd/plugin.h>
 
 extern const outboxd_receiver kafka_receiver;
-
-#endif

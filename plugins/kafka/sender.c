@@ -25,31 +25,31 @@ enum {
     RETIRE_STEP_MS = 50,
 };
 
-typedef struct sender {
+typedef struct Sender {
     const outboxd_host *host;
-    producer *producers[PRODUCER_KINDS]; /* Each is started when an event needs it. */
+    Producer *producers[PRODUCER_KINDS]; /* Each is started when an event needs it. */
     int64_t connection_checked_ms[PRODUCER_KINDS];
-    suspicion suspects;
-    placement run; /* Of the event just sent, if another may follow it. */
-    moment now;    /* Zero between batches. */
+    Suspicion suspects;
+    Placement run; /* Of the event just sent, if another may follow it. */
+    Moment now;    /* Zero between batches. */
     int event_fd;
     atomic_bool interrupted;
-} sender;
+} Sender;
 
-static bool holds_events(const producer *source)
+static bool holds_events(const Producer *source)
 {
     return source && source->flights.length > 0;
 }
 
-static void drop_producer(sender *self, producer_kind kind, const outboxd_result *abandoned)
+static void drop_producer(Sender *self, ProducerKind kind, const outboxd_result *abandoned)
 {
     producer_free(g_steal_pointer(&self->producers[kind]), self->host, abandoned);
-    self->run = (placement){0};
+    self->run = (Placement){0};
 }
 
 /* ---- Reports ---- */
 
-static void note_error(sender *self, producer *source, rd_kafka_event_t *report)
+static void note_error(Sender *self, Producer *source, rd_kafka_event_t *report)
 {
     rd_kafka_resp_err_t error = rd_kafka_event_error(report);
     /* The first only repeats what each connection reported; the second is explained by its batch's report. */
@@ -61,7 +61,7 @@ static void note_error(sender *self, producer *source, rd_kafka_event_t *report)
 }
 
 /* Returns whether there were any. */
-static bool take_reports(sender *self, producer *source)
+static bool take_reports(Sender *self, Producer *source)
 {
     bool any = false;
     for (rd_kafka_event_t *report; (report = rd_kafka_queue_poll(source->reports, 0)); any = true) {
@@ -77,10 +77,10 @@ static bool take_reports(sender *self, producer *source)
 }
 
 /* Frees a producer once its requests have been answered, since each that we abandon may mean duplicates. */
-static void retire(sender *self, producer_kind kind)
+static void retire(Sender *self, ProducerKind kind)
 {
     static const outboxd_result unanswered = {.verdict = OUTBOXD_RETURNED};
-    producer *old = self->producers[kind];
+    Producer *old = self->producers[kind];
     int64_t end_ms = client_now_ms() + MIN(self->host->connect_timeout_ms, self->host->timeout_ms / 2);
     for (;;) {
         /* A broken producer sends nothing more, but it queues failed requests again. */
@@ -96,7 +96,7 @@ static void retire(sender *self, producer_kind kind)
 
 /* ---- Deadlines ---- */
 
-static void give_up(sender *self, producer_kind kind, const char *what, int64_t after_ms, const char *likely_cause)
+static void give_up(Sender *self, ProducerKind kind, const char *what, int64_t after_ms, const char *likely_cause)
 {
     const char *cause = self->producers[kind]->last_error;
     g_autofree char *summary =
@@ -105,19 +105,19 @@ static void give_up(sender *self, producer_kind kind, const char *what, int64_t 
     drop_producer(self, kind, &result);
 }
 
-static int64_t connection_check_ms(const sender *self, producer_kind kind)
+static int64_t connection_check_ms(const Sender *self, ProducerKind kind)
 {
     return MAX(producer_oldest_ms(self->producers[kind]) + self->host->connect_timeout_ms,
                self->connection_checked_ms[kind] + CONNECTION_CHECK_MS);
 }
 
-static int64_t overdue_ms(const sender *self, producer_kind kind)
+static int64_t overdue_ms(const Sender *self, ProducerKind kind)
 {
     return producer_oldest_ms(self->producers[kind]) + self->host->timeout_ms;
 }
 
 /* Returns whether it gave verdicts. */
-static bool enforce_deadlines(sender *self, producer_kind kind, int64_t now_ms)
+static bool enforce_deadlines(Sender *self, ProducerKind kind, int64_t now_ms)
 {
     const outboxd_host *host = self->host;
     bool overdue = now_ms >= overdue_ms(self, kind);
@@ -134,11 +134,11 @@ static bool enforce_deadlines(sender *self, producer_kind kind, int64_t now_ms)
 }
 
 /* Does all that is due. Returns whether anything happened. */
-static bool serve(sender *self)
+static bool serve(Sender *self)
 {
     bool happened = false;
-    for (producer_kind kind = 0; kind < PRODUCER_KINDS; kind++) {
-        producer *source = self->producers[kind];
+    for (ProducerKind kind = 0; kind < PRODUCER_KINDS; kind++) {
+        Producer *source = self->producers[kind];
         if (!source)
             continue;
         happened |= take_reports(self, source);
@@ -152,12 +152,12 @@ static bool serve(sender *self)
     return happened;
 }
 
-static void serve_or_wait(sender *self, int wake_fd, int64_t timeout_ms)
+static void serve_or_wait(Sender *self, int wake_fd, int64_t timeout_ms)
 {
     if (serve(self) || timeout_ms <= 0 || atomic_load(&self->interrupted))
         return;
     int64_t now_ms = client_now_ms();
-    for (producer_kind kind = 0; kind < PRODUCER_KINDS; kind++)
+    for (ProducerKind kind = 0; kind < PRODUCER_KINDS; kind++)
         if (holds_events(self->producers[kind]))
             timeout_ms = MIN(timeout_ms, MIN(overdue_ms(self, kind), connection_check_ms(self, kind)) - now_ms);
     client_wait(self->event_fd, wake_fd, timeout_ms);
@@ -166,10 +166,10 @@ static void serve_or_wait(sender *self, int wake_fd, int64_t timeout_ms)
 
 static void sender_poll(void *state, int timeout_ms)
 {
-    sender *self = state;
-    self->now = (moment){0};
+    Sender *self = state;
+    self->now = (Moment){0};
     if (!suspicion_expire(&self->suspects, client_now_ms()))
-        for (producer_kind kind = PRODUCER_BATCHING + 1; kind < PRODUCER_KINDS; kind++)
+        for (ProducerKind kind = PRODUCER_BATCHING + 1; kind < PRODUCER_KINDS; kind++)
             if (self->producers[kind] && !holds_events(self->producers[kind]))
                 drop_producer(self, kind, NULL);
     serve_or_wait(self, self->host->wake_fd, timeout_ms);
@@ -177,22 +177,22 @@ static void sender_poll(void *state, int timeout_ms)
 
 /* ---- Sending ---- */
 
-static const moment *now(sender *self)
+static const Moment *now(Sender *self)
 {
     if (self->now.unix_ms == 0)
-        self->now = (moment){.monotonic_ms = client_now_ms(), .unix_ms = g_get_real_time() / 1000};
+        self->now = (Moment){.monotonic_ms = client_now_ms(), .unix_ms = g_get_real_time() / 1000};
     return &self->now;
 }
 
-static bool start_producer(sender *self, producer_kind kind, char problem[TEXT_BYTES])
+static bool start_producer(Sender *self, ProducerKind kind, char problem[TEXT_BYTES])
 {
     self->producers[kind] = producer_new(self->host, kind, self->suspects.batch_bytes, &self->event_fd, problem);
-    self->now = (moment){0}; /* Ending the one before may have taken a while. */
+    self->now = (Moment){0}; /* Ending the one before may have taken a while. */
     return self->producers[kind] != NULL;
 }
 
 /* Sends an event that has no unconfirmed predecessor. */
-static void send_first(sender *self, const outboxd_event *event, producer_kind kind)
+static void send_first(Sender *self, const outboxd_event *event, ProducerKind kind)
 {
     if (self->producers[kind] && g_hash_table_size(self->producers[kind]->topics) >= TOPICS_MAX)
         retire(self, kind);
@@ -202,7 +202,7 @@ static void send_first(sender *self, const outboxd_event *event, producer_kind k
             self->host->done(self->host, event, &(outboxd_result){.verdict = OUTBOXD_UNAVAILABLE, .summary = problem});
             return;
         }
-        placement place = {.kind = kind};
+        Placement place = {.kind = kind};
         rd_kafka_resp_err_t error = producer_send(self->producers[kind], event, now(self), &place);
         if (!error) {
             if (kind != PRODUCER_SINGLY)
@@ -218,7 +218,7 @@ static void send_first(sender *self, const outboxd_event *event, producer_kind k
             replaced = true;
         } else if (error == RD_KAFKA_RESP_ERR__QUEUE_FULL && holds_events(self->producers[kind])) {
             serve_or_wait(self, -1, self->host->timeout_ms);
-            self->now = (moment){0};
+            self->now = (Moment){0};
         } else {
             verdict_charge(self->host, event, error);
             return;
@@ -226,7 +226,7 @@ static void send_first(sender *self, const outboxd_event *event, producer_kind k
     }
 }
 
-static bool send_follower(sender *self, const outboxd_event *event, producer_kind kind)
+static bool send_follower(Sender *self, const outboxd_event *event, ProducerKind kind)
 {
     return self->run.topic && self->run.kind == kind && producer_keeps_order(&self->run, now(self)) &&
            !producer_send(self->producers[kind], event, now(self), &self->run);
@@ -234,11 +234,11 @@ static bool send_follower(sender *self, const outboxd_event *event, producer_kin
 
 static void sender_send(void *state, const outboxd_event *event)
 {
-    sender *self = state;
-    producer_kind kind = suspicion_route(&self->suspects, event, now(self)->monotonic_ms);
+    Sender *self = state;
+    ProducerKind kind = suspicion_route(&self->suspects, event, now(self)->monotonic_ms);
     if (event->follows && send_follower(self, event, kind))
         return;
-    self->run = (placement){0};
+    self->run = (Placement){0};
     if (event->follows)
         verdict_return(self->host, event);
     else
@@ -254,8 +254,8 @@ static bool sender_check(const outboxd_host *host, outboxd_traits *traits G_GNUC
 
 static void sender_close(void *state)
 {
-    sender *self = state;
-    for (producer_kind kind = 0; kind < PRODUCER_KINDS; kind++)
+    Sender *self = state;
+    for (ProducerKind kind = 0; kind < PRODUCER_KINDS; kind++)
         if (self->producers[kind])
             drop_producer(self, kind, NULL);
     suspicion_fini(&self->suspects);
@@ -264,7 +264,7 @@ static void sender_close(void *state)
 }
 
 /* Returns false after `fail`. */
-static bool ensure_batching(sender *self)
+static bool ensure_batching(Sender *self)
 {
     char problem[TEXT_BYTES];
     if (self->producers[PRODUCER_BATCHING] || start_producer(self, PRODUCER_BATCHING, problem))
@@ -278,7 +278,7 @@ static void *sender_open(const outboxd_host *host)
     int event_fd = client_event_fd(host);
     if (event_fd < 0)
         return NULL;
-    sender *self = g_new0(sender, 1);
+    Sender *self = g_new0(Sender, 1);
     self->host = host;
     self->event_fd = event_fd;
     suspicion_init(&self->suspects);
@@ -291,16 +291,16 @@ static void *sender_open(const outboxd_host *host)
 
 static bool sender_probe(void *state)
 {
-    sender *self = state;
+    Sender *self = state;
     if (!ensure_batching(self))
         return false;
-    producer *batching = self->producers[PRODUCER_BATCHING];
+    Producer *batching = self->producers[PRODUCER_BATCHING];
     return client_probe(self->host, batching->client, batching->reports);
 }
 
 static void sender_interrupt(void *state)
 {
-    sender *self = state;
+    Sender *self = state;
     atomic_store(&self->interrupted, true);
     eventfd_write(self->event_fd, 1);
 }

@@ -9,28 +9,28 @@ enum {
     BATCH_DIVISOR = 4,
 };
 
-typedef struct lesson {
+typedef struct Lesson {
     int64_t all_until_ms;   /* Until then, every event is suspect. */
     int64_t large_until_ms; /* Until then, those of `large_bytes` or more are. */
     size_t large_bytes;
     int64_t small_batches_until_ms;
-} lesson;
+} Lesson;
 
-void suspicion_init(suspicion *self)
+void suspicion_init(Suspicion *self)
 {
-    *self = (suspicion){.topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
+    *self = (Suspicion){.topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
 }
 
-void suspicion_fini(suspicion *self)
+void suspicion_fini(Suspicion *self)
 {
     g_hash_table_unref(self->topics);
 }
 
-static lesson *lesson_of(suspicion *self, const char *topic)
+static Lesson *lesson_of(Suspicion *self, const char *topic)
 {
-    lesson *known = g_hash_table_lookup(self->topics, topic);
+    Lesson *known = g_hash_table_lookup(self->topics, topic);
     if (!known) {
-        known = g_new0(lesson, 1);
+        known = g_new0(Lesson, 1);
         g_hash_table_insert(self->topics, g_strdup(topic), known);
     }
     return known;
@@ -46,10 +46,10 @@ size_t suspicion_size(const outboxd_event *event)
     return size;
 }
 
-bool suspicion_note_oversize(suspicion *self, const char *topic, size_t total_bytes, size_t largest_bytes,
+bool suspicion_note_oversize(Suspicion *self, const char *topic, size_t total_bytes, size_t largest_bytes,
                              int64_t now_ms)
 {
-    lesson *known = lesson_of(self, topic);
+    Lesson *known = lesson_of(self, topic);
     if (largest_bytes >= total_bytes / 2) {
         size_t large_bytes = largest_bytes - largest_bytes / 4;
         known->large_bytes = now_ms < known->large_until_ms ? MIN(known->large_bytes, large_bytes) : large_bytes;
@@ -63,14 +63,14 @@ bool suspicion_note_oversize(suspicion *self, const char *topic, size_t total_by
     return true;
 }
 
-void suspicion_note_refusal(suspicion *self, const char *topic, int64_t now_ms)
+void suspicion_note_refusal(Suspicion *self, const char *topic, int64_t now_ms)
 {
     lesson_of(self, topic)->all_until_ms = now_ms + REFUSAL_LASTS_MS;
 }
 
-producer_kind suspicion_route(const suspicion *self, const outboxd_event *event, int64_t now_ms)
+ProducerKind suspicion_route(const Suspicion *self, const outboxd_event *event, int64_t now_ms)
 {
-    const lesson *known = g_hash_table_size(self->topics) > 0 ? g_hash_table_lookup(self->topics, event->topic) : NULL;
+    const Lesson *known = g_hash_table_size(self->topics) > 0 ? g_hash_table_lookup(self->topics, event->topic) : NULL;
     if (!known)
         return PRODUCER_BATCHING;
     if (now_ms < known->all_until_ms || (now_ms < known->large_until_ms && suspicion_size(event) >= known->large_bytes))
@@ -80,12 +80,12 @@ producer_kind suspicion_route(const suspicion *self, const outboxd_event *event,
 
 static gboolean is_stale(void *topic G_GNUC_UNUSED, void *value, void *now_ms)
 {
-    const lesson *known = value;
+    const Lesson *known = value;
     int64_t until_ms = MAX(known->large_until_ms, known->small_batches_until_ms);
     return *(const int64_t *)now_ms >= MAX(until_ms, known->all_until_ms);
 }
 
-bool suspicion_expire(suspicion *self, int64_t now_ms)
+bool suspicion_expire(Suspicion *self, int64_t now_ms)
 {
     g_hash_table_foreach_remove(self->topics, is_stale, &now_ms);
     if (g_hash_table_size(self->topics) > 0)

@@ -2,27 +2,27 @@
 
 #include <inttypes.h>
 
-typedef enum blame {
+typedef enum Blame {
     BLAME_TOPIC,    /* It would have happened to any event of this topic. */
     BLAME_SIZE,     /* One event of the batch is too large, or their sum is. */
     BLAME_RECORD,   /* Perhaps one event of the batch. */
     BLAME_PRODUCER, /* The producer broke, and a new one will do. */
-} blame;
+} Blame;
 
-typedef struct reading {
+typedef struct Reading {
     rd_kafka_resp_err_t error;
-    blame blame;
+    Blame blame;
     outboxd_verdict verdict;
     bool broker_alive;
     const char *remedy;
-} reading;
+} Reading;
 
 #define CREATE_TOPIC "create the topic, or let the broker create topics"
 #define RAISE_LIMIT "raise the topic's max.message.bytes and, beyond 1,000,000 bytes, kafka.message.max.bytes"
 
-static const reading *read_error(rd_kafka_resp_err_t error)
+static const Reading *read_error(rd_kafka_resp_err_t error)
 {
-    static const reading readings[] = {
+    static const Reading readings[] = {
         {RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE, BLAME_SIZE, OUTBOXD_REJECTED, true, RAISE_LIMIT},
         {RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE, BLAME_SIZE, OUTBOXD_REJECTED, true,
          "raise the topic's segment.bytes"},
@@ -48,7 +48,7 @@ static const reading *read_error(rd_kafka_resp_err_t error)
         {RD_KAFKA_RESP_ERR_INVALID_PRODUCER_EPOCH, BLAME_PRODUCER, OUTBOXD_UNAVAILABLE, false, NULL},
         {RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED, BLAME_PRODUCER, OUTBOXD_UNAVAILABLE, false, NULL},
     };
-    static const reading otherwise = {RD_KAFKA_RESP_ERR_UNKNOWN, BLAME_RECORD, OUTBOXD_FAILED, false,
+    static const Reading otherwise = {RD_KAFKA_RESP_ERR_UNKNOWN, BLAME_RECORD, OUTBOXD_FAILED, false,
                                       "see the broker's log"};
     for (size_t i = 0; i < G_N_ELEMENTS(readings); i++)
         if (readings[i].error == error)
@@ -68,7 +68,7 @@ void verdict_charge(const outboxd_host *host, const outboxd_event *event, rd_kaf
         verdict_return(host, event);
         return;
     }
-    const reading *meaning = read_error(error);
+    const Reading *meaning = read_error(error);
     char summary[TEXT_BYTES];
     if (error == RD_KAFKA_RESP_ERR__INVALID_ARG)
         g_snprintf(summary, sizeof summary, "invalid topic name: %s", meaning->remedy);
@@ -85,7 +85,7 @@ void verdict_charge(const outboxd_host *host, const outboxd_event *event, rd_kaf
 
 /* ---- Batches ---- */
 
-static void confirm(const outboxd_host *host, producer *source, const rd_kafka_message_t *report,
+static void confirm(const outboxd_host *host, Producer *source, const rd_kafka_message_t *report,
                     rd_kafka_event_t *batch)
 {
     char receipt[sizeof "partition , offset " + 32];
@@ -98,7 +98,7 @@ static void confirm(const outboxd_host *host, producer *source, const rd_kafka_m
     }
 }
 
-static void give_all(const outboxd_host *host, producer *source, const rd_kafka_message_t *report,
+static void give_all(const outboxd_host *host, Producer *source, const rd_kafka_message_t *report,
                      rd_kafka_event_t *batch, outboxd_result result)
 {
     for (; report; report = rd_kafka_event_message_next(batch)) {
@@ -108,7 +108,7 @@ static void give_all(const outboxd_host *host, producer *source, const rd_kafka_
 }
 
 /* Hands the events back for the next producer, unless that is likely to break in the same way. */
-static void excuse(const outboxd_host *host, producer *source, const rd_kafka_message_t *first, rd_kafka_event_t *batch)
+static void excuse(const outboxd_host *host, Producer *source, const rd_kafka_message_t *first, rd_kafka_event_t *batch)
 {
     char cause[TEXT_BYTES];
     char summary[TEXT_BYTES];
@@ -123,10 +123,10 @@ static void excuse(const outboxd_host *host, producer *source, const rd_kafka_me
     give_all(host, source, first, batch, result);
 }
 
-static void refuse(const outboxd_host *host, producer *source, suspicion *suspects, const rd_kafka_message_t *first,
+static void refuse(const outboxd_host *host, Producer *source, Suspicion *suspects, const rd_kafka_message_t *first,
                    rd_kafka_event_t *batch)
 {
-    blame whose = read_error(first->err)->blame;
+    Blame whose = read_error(first->err)->blame;
     size_t batch_mates = rd_kafka_event_message_count(batch); /* It counts those that are not yet taken. */
     bool culprit_known = whose == BLAME_TOPIC || batch_mates == 0;
     size_t total_bytes = 0;
@@ -152,7 +152,7 @@ static void refuse(const outboxd_host *host, producer *source, suspicion *suspec
                   topic, total_bytes, suspects->batch_bytes);
 }
 
-void verdict_on_batch(const outboxd_host *host, producer *source, suspicion *suspects, rd_kafka_event_t *batch)
+void verdict_on_batch(const outboxd_host *host, Producer *source, Suspicion *suspects, rd_kafka_event_t *batch)
 {
     /* librdkafka also reports success, with no offset, when it only infers it from a later batch's. That is wrong if
      * the broker had no state for this producer. */

@@ -1,8 +1,7 @@
 /* Turns librdkafka's reports and errors into verdicts.
  *
  * An event that `follows` another is never charged: it is handed back, and judged when it is first in its run. */
-#ifndef KAFKA_VERDICT_H
-#define KAFKA_VERDICT_H
+#pragma once
 
 #include "producer.h"
 #include "suspicion.h"
@@ -13,6 +12,4 @@ void verdict_return(const outboxd_host *host, const outboxd_event *event);
 void verdict_charge(const outboxd_host *host, const outboxd_event *event, rd_kafka_resp_err_t error);
 
 /* For each event of a delivery report from `source`. */
-void verdict_on_batch(const outboxd_host *host, producer *source, suspicion *suspects, rd_kafka_event_t *batch);
-
-#endif
+void verdict_on_batch(const outboxd_host *host, Producer *source, Suspicion *suspects, rd_kafka_event_t *batch);

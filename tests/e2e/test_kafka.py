@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support import HOST, free_port, holds_for, unique_name, wait_for
+from support import HOST, PREFIX, free_port, holds_for, unique_name, wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -206,6 +206,20 @@ def test_an_unknown_topic_spends_attempts(outboxd, writer):
     assert letter["attempts"] == 2 and "create the topic" in letter["error"]
 
 
+def test_a_topic_that_is_deleted_and_created_again_gets_the_later_events(outboxd, kafka, writer, topic):
+    outboxd.transport(max_attempts=1000)
+    earlier = writer.write(50, keys=5)
+    relay = outboxd.start()
+    outboxd.wait_for_status(pending=0)
+    kafka.admin.delete_topics([topic], operation_timeout=60)[topic].result()
+    wait_for(lambda: topic not in kafka.admin.list_topics(timeout=60).topics, "the topic to go")
+    writer.write(50, keys=5)
+    relay.wait_for_log("create the topic")
+    kafka.create_topic(topic)
+    outboxd.wait_for_status(pending=0, dead_letters=0)
+    writer.check(kafka.ids(topic), excused=earlier)
+
+
 def test_a_small_client_queue_only_slows_things_down(outboxd, kafka, writer, topic):
     outboxd.transport(max_attempts=1, **{"kafka.queue.buffering.max.messages": 5})
     writer.write(200, keys=20)
@@ -224,6 +238,11 @@ def test_properties_that_break_a_promise_are_refused_by_name(outboxd):
         outboxd.transport(**{f"kafka.{name}": None})
     outboxd.transport(**{"kafka.acks": -1, "kafka.enable.idempotence": "true"})
     outboxd.drain()
+
+
+def test_the_plugin_keeps_the_rules_of_the_abi(outboxd, kafka, topic):
+    outboxd.run("plugin-test", PREFIX / "lib/outboxd/kafka.so", f"brokers={kafka.bootstrap}", f"topics={topic}",
+                "connect_timeout=1s", timeout=120)
 
 
 def test_check_asks_a_broker(outboxd):

@@ -133,6 +133,9 @@ def test_order_holds_on_a_cluster_whose_leaders_change(outboxd, writer, batch_si
         def write_until(condition, what):
             wait_for(lambda: write_a_round() or condition(), what, 120)
 
+        def leaders():
+            return {leader for topic in topics for leader in cluster.leaders(topic).values()}
+
         def in_sync():
             partitions = [each for topic in topics
                           for each in cluster.admin.list_topics(topic, timeout=60).topics[topic].partitions.values()]
@@ -142,9 +145,7 @@ def test_order_holds_on_a_cluster_whose_leaders_change(outboxd, writer, batch_si
             node = cluster.nodes[cluster.leaders(topics[0])[0] - 1]
             write_until(lambda: outboxd.status()["pending"] < 400, "the relay to keep up")
             node.process.send_signal(number)
-            write_until(lambda: not node.process.running and
-                        all(leader not in (node.id, -1) for topic in topics for leader in cluster.leaders(topic).values()),
-                        "new leaders")
+            write_until(lambda: not node.process.running and not leaders() & {node.id, -1}, "new leaders")
             cluster.start(node)
             write_until(in_sync, "the node to catch up")
 
