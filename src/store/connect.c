@@ -43,9 +43,13 @@ static char *current_value(const Section *database, const char *key)
 char *connect_last_error(const PGconn *connection)
 {
     g_auto(GStrv) lines = g_strsplit(PQerrorMessage(connection), "\n", -1);
-    for (char **line = lines; *line; line++)
-        g_strstrip(*line);
-    return g_strstrip(g_strjoinv(" ", lines));
+    GString *message = g_string_new(NULL);
+    /* Indented lines are libpq's guesses, such as "Is the server running?". */
+    for (char **line = lines; *line; line++) {
+        if (**line && **line != '\t')
+            g_string_append_printf(message, "%s%s", message->len ? "; " : "", *line);
+    }
+    return g_string_free(message, false);
 }
 
 static void on_notice(void *unused G_GNUC_UNUSED, const PGresult *notice)

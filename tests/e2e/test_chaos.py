@@ -168,7 +168,7 @@ def test_the_promises_hold_under_random_faults(tmp_path):
         wait_for(lambda: stage.db.count() == 0, "the last events", 120)
         from_queue += [message.id for message in stage.rabbitmq.take(stage.queue)]
 
-        assert all(relay.running for relay in stage.relays)
+        assert [relay.stop() for relay in stage.relays] == [0, 0, 0]
         for writer, arrived in zip(writers, (stage.kafka.ids(stage.topic), from_queue, stage.endpoint.accepted)):
             print(f"{writer.topic}: {len(set(arrived))} events, {len(arrived) - len(set(arrived))} duplicates")
             writer.check(arrived, max_duplicates=len(arrived) // 4)

@@ -1,8 +1,6 @@
 """What can happen to the database, the disk and the clock under a running relay."""
 
-import contextlib
 import resource
-import subprocess
 import sysconfig
 import uuid
 
@@ -126,10 +124,9 @@ def test_a_database_that_cannot_write_loses_nothing(outboxd, writer, db):
     writer.write(400, keys=10)
     outboxd.start()
     wait_for(destination.sends, "the first sends")
-    server = psutil.Process(db.cluster.process.pid)
-    for process in [server, *server.children()]:
-        with contextlib.suppress(subprocess.CalledProcessError):  # A backend may have ended meanwhile.
-            db.cluster.run(["prlimit", f"--pid={process.pid}", f"--fsize={1 << 20}:"])
+    settler = wait_for(lambda: db.rows("SELECT pid FROM pg_stat_activity WHERE application_name = 'outboxd settle'"),
+                       "the settling connection")
+    db.cluster.run(["prlimit", f"--pid={settler[0][0]}", f"--fsize={1 << 20}:"])
     wait_for(lambda: "File too large" in db.cluster.process.log, "PostgreSQL to fail at a write")
     db.cluster.crash()
     db.cluster.start()
