@@ -12,6 +12,7 @@ typedef struct {
     char *sql;
     Micros due;
     Micros rest_between_walks; /* At least. */
+    bool has_walked;
     /* The job's: */
     int64_t page, rows_changed;
     Micros walk_took;
@@ -57,6 +58,7 @@ static void on_done(void *owner, const GError *error)
 {
     Chore *chore = owner;
     chore->due = clock_now() + (error ? chore->rest_between_walks : rest(chore));
+    chore->has_walked |= error || chore->page == 0;
     if (error)
         pipeline_on_database_error(chore->pipeline, NULL, error);
 }
@@ -65,12 +67,18 @@ static Micros step(Part *part, Micros now)
 {
     Chore *chore = (Chore *)part;
     /* One relay is enough: the one with the first lane. */
-    if (chore->job.is_out || !(chore->pipeline->mandate->lanes & 1))
+    if (chore->job.is_out || !(chore->pipeline->draining || (chore->pipeline->mandate->lanes & 1)))
         return NEVER;
     if (now < chore->due)
         return chore->due;
     db_worker_submit(chore->pipeline->chores, &chore->job);
     return NEVER;
+}
+
+/* Where only drains ever run, each makes one walk. */
+static bool is_idle(const Part *part)
+{
+    return ((const Chore *)part)->has_walked;
 }
 
 static void chore_free(Part *part)
@@ -81,7 +89,7 @@ static void chore_free(Part *part)
 
 static void add_chore(Pipeline *pipeline, const Outbox *outbox, const char *sql, DbJob job, Micros rest_between_walks)
 {
-    static const PartType type = {.step = step, .free = chore_free};
+    static const PartType type = {.step = step, .is_idle = is_idle, .free = chore_free};
     Chore *chore = g_new(Chore, 1);
     job.done = on_done;
     job.owner = chore;

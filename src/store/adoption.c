@@ -156,6 +156,8 @@ static char *describe(const Adoption *adoption)
 {
     const Mapping *mapping = adoption->mapping;
     GString *text = g_string_new(NULL);
+    g_string_printf(text, "[outbox %s] polls %s\n", mapping->table->section->name, mapping->table->name);
+    mapping_describe(mapping, text);
     marking_describe(&adoption->marking, mapping->table->section, text);
     if (!mapping->key)
         g_string_append(text, "order: none is promised\n");
@@ -165,7 +167,6 @@ static char *describe(const Adoption *adoption)
     if (mapping->key && adoption->order_is_ours)
         g_string_append_printf(text, "order of rows older than " ADDED_COLUMN ": first, by %s\n",
                                mapping->created_at ? mapping->created_at->name : "transaction id");
-    mapping_describe(mapping, text);
     return g_string_free(text, false);
 }
 

@@ -265,7 +265,7 @@ void mapping_describe(const Mapping *mapping, GString *text)
     if (!mapping->key)
         g_string_append(text, "note: the table has no key column, so its events are unordered; to order them, add the "
                               "line `key_column = COLUMN`\n");
-    if (mapping->id->kind == COLUMN_INTEGER)
+    if (mapping->id->kind == COLUMN_INTEGER || g_str_has_prefix(mapping->id->type, "numeric"))
         g_string_append(text, "note: its ids are numbers, which could collide with another outbox's; a receiver that "
                               "drops duplicates by id must not be fed by two such tables\n");
 }

@@ -259,6 +259,7 @@ def test_no_statistics_make_reads_grow_with_the_history_or_the_backlog(outboxd, 
     before = rows_read(db)
     outboxd.drain(expect=1)
     assert len(destination.ids()) == 800
+    assert outboxd.status()["dead_letters"] == 100
     assert 900 <= rows_read(db) - before < 15000
 
 
@@ -271,7 +272,7 @@ def test_no_statistics_make_reads_grow_with_the_history_or_the_backlog(outboxd, 
 def test_marked_rows_are_deleted_only_when_asked_and_old_enough(outboxd, db, lines, shape, age):
     writer = shape.create(db, outboxd)
     outboxd.init()
-    writer.write(1500, keys=10, payload=json.dumps("x" * 1500))
+    writer.write(1500, keys=10, payload=json.dumps("x" * 1500))  # More pages than one step takes.
     outboxd.drain()
     db.execute(f"UPDATE {shape.table} SET {age}")
     young = writer.write(5)
@@ -282,8 +283,7 @@ def test_marked_rows_are_deleted_only_when_asked_and_old_enough(outboxd, db, lin
     pending = writer.write(5)
     db.execute(f"UPDATE {shape.table} SET {age} WHERE {shape.pending}")
     outboxd.configure({"outbox legacy": {"keep_delivered": "1h"}})
-    outboxd.start()
-    wait_for(lambda: db.count(shape.table) <= 10, "the cleanup")
+    outboxd.drain(expect=1)
     assert {row[0] for row in db.rows(f"SELECT id::text FROM {shape.table}")} == {*young, *pending}
 
 

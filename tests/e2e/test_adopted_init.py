@@ -248,3 +248,19 @@ def test_a_relay_refuses_marks_that_would_resend_forever_and_a_table_named_twice
     assert "still pending" in outboxd.drain(expect=2).stderr
     outboxd.configure({"outbox again": {"table": PRISMA.table}})
     assert "[outbox legacy] reads" in outboxd.drain(expect=2).stderr
+
+
+def test_check_prints_the_mapping_and_the_order_that_it_can_promise(outboxd, db):
+    AGGREGATE.create(db, outboxd)
+    assert "outboxd init" in outboxd.run("check", expect=1).stdout
+    outboxd.init()
+    said = outboxd.run("check").stdout
+    assert all(words in said for words in [
+        "[outbox legacy] polls public.outbox", "topic: {aggregatetype}", "key: aggregateid", "payload: payload (jsonb)",
+        '"published_at" IS NULL', "each aggregateid's events as they were written, by outboxd_seq"]), said
+    assert "collide" not in said and "unordered" not in said
+
+    db.execute(f"DROP TABLE outbox; {SERIAL.ddl}")
+    outboxd.init()
+    said = outboxd.run("check").stdout
+    assert all(words in said for words in ["no key column", "`key_column = ", "order: none", "could collide"]), said
