@@ -204,11 +204,13 @@ static bool log_in(Connection *connection, const struct amqp_connection_info *br
     const char *vhost = *broker->vhost ? broker->vhost : "/";
     int heartbeat_s = (int)(host->number(host, "heartbeat") / 1000);
     bool external = logs_in_by_certificate(host);
+    /* The broker takes the name from the certificate, but rabbitmq-c fails on an empty one. */
+    const char *user = external ? "outboxd" : broker->user;
 
     return reply_ok(connection,
                     amqp_login_with_properties(connection->state, vhost, 0, FRAME_MAX_BYTES, heartbeat_s, &properties,
-                                               external ? AMQP_SASL_METHOD_EXTERNAL : AMQP_SASL_METHOD_PLAIN,
-                                               external ? "" : broker->user, broker->password));
+                                               external ? AMQP_SASL_METHOD_EXTERNAL : AMQP_SASL_METHOD_PLAIN, user,
+                                               broker->password));
 }
 
 static bool open_broker(Connection *connection, const char *url, int64_t budget_ms)

@@ -13,7 +13,7 @@ MAX_MESSAGE_BYTES = 100_000
 
 @pytest.fixture(scope="module")
 def broker(ca):
-    identity = ca.issue(alt_names=f"IP:{HOST}")
+    identity = ca.issue("broker", alt_names=f"IP:{HOST}")
     tls_port = free_port()
     node = RabbitMQ({
         "max_message_size": MAX_MESSAGE_BYTES,
@@ -66,6 +66,7 @@ def test_tls_with_a_client_certificate(broker, queue, outboxd, writer, ca, tmp_p
     assert "cannot use key_file" in check_output(outboxd)
 
     outboxd.transport(key_password="open")
+    outboxd.run("check")
     writer.write(200, keys=50, payload=b"x" * 50_000)
     outboxd.drain()
     writer.check(take_ids(broker, queue))
