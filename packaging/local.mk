@@ -11,6 +11,7 @@ systemdunit_DATA = packaging/outboxd.service
 dist_bashcompletion_DATA = packaging/bash-completion/outboxd
 dist_examples_DATA = plugins/examples/example.c plugins/examples/redis.c
 dist_doc_DATA = packaging/LICENSE
+dist_doc_DATA += etc/prometheus-alerts.yml etc/grafana-dashboard.json
 dist_man_MANS = packaging/man/outboxd.1 packaging/man/outboxd.ini.5
 
 CLEANFILES += $(pkgconfig_DATA) $(systemdunit_DATA)

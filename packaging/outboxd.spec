@@ -86,6 +86,8 @@ getent passwd outboxd >/dev/null ||
 %{_mandir}/man5/outboxd.ini.5*
 %dir %{_docdir}/%{name}
 %{_docdir}/%{name}/*.md
+%{_docdir}/%{name}/grafana-dashboard.json
+%{_docdir}/%{name}/prometheus-alerts.yml
 
 %files kafka
 %{_libdir}/%{name}/kafka.so

@@ -6,6 +6,11 @@ tests_support_scripted_la_LIBADD = $(GLIB_LIBS) $(JANSSON_LIBS)
 # Without -rpath, libtool would make a static archive.
 tests_support_scripted_la_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath $(abs_builddir)
 
+check_PROGRAMS += tests/support/list_options
+tests_support_list_options_SOURCES = tests/support/list_options.c
+tests_support_list_options_CPPFLAGS = $(OUTBOXD_CPPFLAGS)
+tests_support_list_options_LDADD = $(OUTBOXD_LIBS)
+
 if THREAD_SANITIZER
 outboxd_SOURCES += tests/support/c11_threads.c
 endif
@@ -43,5 +48,5 @@ endif
 check_PROGRAMS += $(BENCH_TOOLS)
 
 .PHONY: test-tools bench-tools
-test-tools: $(check_LTLIBRARIES)
+test-tools: $(check_LTLIBRARIES) tests/support/list_options
 bench-tools: test-tools $(BENCH_TOOLS)

@@ -18,6 +18,7 @@ typedef struct {
 } Metric;
 
 /* clang-format off */
+#define CAPTURES "captures", "outbox"
 #define INBOXES "inboxes", "inbox"
 static const Metric metrics[] = {
     {"pending_events", OF_EACH_ROUTE, "pending", "Events waiting to be delivered.", NULL, NULL},
@@ -33,6 +34,9 @@ static const Metric metrics[] = {
     {"breaker_state", OF_EACH_OWN_TRANSPORT, "breaker_state", "0 closed, 1 open, 2 half-open.", NULL, NULL},
     {"retry_budget_tokens", OF_EACH_OWN_TRANSPORT, "retry_tokens", "Retries that may be made at once.", NULL, NULL},
     {"in_flight_events", OF_EACH_OWN_TRANSPORT, "in_flight", "Events sent and not yet answered.", NULL, NULL},
+    {"capture_streaming", OF_EACH, "streaming", "1 if a relay reads the replication slot.", CAPTURES},
+    {"capture_lag_bytes", OF_EACH, "lag_bytes", "WAL that is not yet captured.", CAPTURES},
+    {"capture_retained_bytes", OF_EACH, "retained_bytes", "WAL that the slot keeps on disk.", CAPTURES},
     {"inbox_pending_messages", OF_EACH, "pending", "Messages neither processed nor quarantined.", INBOXES},
     {"inbox_oldest_pending_seconds", OF_EACH, "oldest_pending_seconds", "Age of the oldest pending message.", INBOXES},
     {"inbox_quarantined_messages", OF_EACH, "quarantined", "Messages that wait for a person.", INBOXES},

@@ -95,7 +95,8 @@ char *desk_fill_for_events(const Desk *desk, const Outbox *outbox, const char *s
 json_t *result_json(const PGresult *result, int row, int column)
 {
     const char *text = result_text(result, row, column);
-    return text ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+    g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL; /* SQL_ASCII databases hold any bytes. */
+    return valid ? json_loads(valid, JSON_DECODE_ANY, NULL) : NULL;
 }
 
 bool desk_stream(const Desk *desk, const char *settings, const char *sql, RowSink sink, void *owner, GError **error)

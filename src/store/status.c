@@ -5,7 +5,7 @@
 /* See census.sql. */
 #define MOST_COUNTED_EXACTLY "50000"
 #define COUNTED_AT_EACH_END "2000"
-#define PAGES_SAMPLED "400"
+#define PAGES_SAMPLED "300"
 
 static json_t *counts_new(void)
 {

@@ -151,18 +151,17 @@ def test_counts_are_disjoint_and_need_no_plugin_or_secret(outboxd, writer):
 
 def test_a_large_backlog_is_estimated_from_a_bounded_number_of_rows(outboxd, db):
     Scripted(outboxd, topics="routed")
-    db.execute("CREATE EXTENSION pg_stat_statements; ANALYZE outboxd.outbox")
+    db.execute("ANALYZE outboxd.outbox")
     db.execute("INSERT INTO outboxd.outbox (topic, key, payload, created_at) "
                "SELECT CASE WHEN n % 4 = 0 THEN 'stray' ELSE 'routed' END, n % 1000, repeat('x', 300), "
                "now() - CASE WHEN n = 1 THEN interval '1h' ELSE '0' END FROM generate_series(1, 300000) n")
     status = outboxd.status()
-    assert status["estimated"] and "estimated" in outboxd.run("status").stdout
+    assert status["estimated"]
     assert status["pending"] == pytest.approx(225_000, rel=0.2) and status["unrouted"] == pytest.approx(75_000, rel=0.2)
     assert 3600 <= status["oldest_pending_seconds"] < 3700
-    pages = db.value("SELECT max((shared_blks_hit + shared_blks_read) / calls) FROM pg_stat_statements "
-                     "WHERE query LIKE '%%TABLESAMPLE%%' AND dbid = (SELECT oid FROM pg_database WHERE datname = %s)",
-                     [db.name])
-    assert pages < db.value("SELECT pg_relation_size('outboxd.outbox') / 8192") / 3
+    counted = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'outbox'"
+    assert wait_for(lambda: db.value(counted), "the statistics") < 100_000
+    assert "estimated" in outboxd.run("status").stdout
 
 
 def test_watch_prints_a_line_of_json_each_time(outboxd, writer):

@@ -11,7 +11,7 @@ WITH size AS MATERIALIZED (
     ORDER BY {seq} LIMIT (SELECT CASE WHEN large THEN $2::integer ELSE $1::integer END FROM size)
 ), newest AS MATERIALIZED (
     SELECT {counted} FROM {table} e WHERE (SELECT large FROM size) AND {pending} ORDER BY {seq} DESC LIMIT $2::integer
-), seen AS (
+), seen AS MATERIALIZED (
     SELECT *, 1 AS weight FROM oldest
     UNION ALL SELECT *, 1 FROM newest
     UNION ALL SELECT {counted}, (SELECT 1 / share FROM sampling)
