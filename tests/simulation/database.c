@@ -1,7 +1,7 @@
 /* What the statements in src/store/sql do, on arrays. */
 #include "world.h"
 
-#define FOR_EACH_ROW(row, seq) for (int64_t seq = 1; seq <= db->last_value && ((row) = &db->rows[seq]); seq++)
+#define FOR_EACH_ROW(row, seq) for (int64_t seq = 1; (seq) <= db->last_value && ((row) = &db->rows[seq]); (seq)++)
 
 static Database *const db = &world.database;
 

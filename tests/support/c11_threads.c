@@ -10,8 +10,6 @@
 #include <threads.h>
 #pragma GCC visibility pop
 
-/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved ones. */
-
 typedef struct {
     thrd_start_t function;
     void *argument;
@@ -74,5 +72,3 @@ int cnd_timedwait(cnd_t *condition, mtx_t *mutex, const struct timespec *deadlin
 {
     return outcome(pthread_cond_timedwait((pthread_cond_t *)condition, (pthread_mutex_t *)mutex, deadline));
 }
-
-/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -1,4 +1,4 @@
-"""Java class paths, fetched by Maven once per user. `python3 -m support.jars` fetches the broker's ahead of time."""
+"""Java class paths, fetched by Maven once per user."""
 
 import fcntl
 import hashlib
@@ -23,7 +23,3 @@ def class_path(profile: str = "broker") -> str:
                            check=True)
             partial.rename(jars)
     return f"{jars}/*"
-
-
-if __name__ == "__main__":
-    class_path()
