@@ -97,6 +97,7 @@ getent passwd outboxd >/dev/null ||
 
 %files http
 %{_libdir}/%{name}/http.so
+%{_datadir}/%{name}
 
 %files devel
 %{_includedir}/%{name}

@@ -12,6 +12,9 @@ plugins_http_http_la_SOURCES = \
 	plugins/http/token.c plugins/http/token.h \
 	plugins/http/url.c plugins/http/url.h \
 	plugins/http/verdict.c plugins/http/verdict.h
+httpexamplesdir = $(pkgdatadir)/examples
+httpexamples_DATA = etc/examples/invoice-json.ini etc/examples/invoice-multipart.ini etc/examples/invoice-soap.ini \
+	etc/examples/webhook.ini
 plugins_http_http_la_CPPFLAGS = $(AM_CPPFLAGS) $(HTTP_CFLAGS) $(JANSSON_CFLAGS)
 plugins_http_http_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_http_http_la_LIBADD = $(HTTP_LIBS) $(JANSSON_LIBS) $(GLIB_LIBS)
