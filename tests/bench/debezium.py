@@ -1,17 +1,14 @@
 """Debezium's outbox router on Kafka Connect: tuned, warm, with a PostgreSQL cluster of its own."""
 
 import contextlib
-import http.client
-import json
 import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Optional
 
-from support import HOST, Process, Server, free_port
+from support.connect import Connect
 from support.jars import class_path
-from support.postgres import Postgres
-from support.process import key_value_lines
+from support.postgres import Database, Postgres
 
 from .broker import Stream, newest_java, warm_kafka
 from .events import Events, Table, install_pool
@@ -36,67 +33,31 @@ WARM_UP_EVENTS = 3_000_000
 TABLE = Table("outbox", "INSERT INTO outbox (id, aggregatetype, aggregateid, payload)", topic_prefix="")
 
 
-class Debezium(Server):
+def create_table(database: Database) -> None:
+    database.execute("CREATE TABLE outbox (id uuid PRIMARY KEY, aggregatetype varchar NOT NULL, "
+                     "aggregateid varchar, type varchar NOT NULL DEFAULT '', payload text)")
+    install_pool(database)
+
+
+class Debezium(Connect):
     """One JVM for the whole run. It is frozen except during its own rounds."""
 
-    process: Process
-
     def __init__(self, postgres: Postgres, bootstrap: str) -> None:
-        super().__init__()
+        # Flushing its offsets lets PostgreSQL recycle its WAL between rounds.
+        super().__init__(bootstrap, [newest_java(), *JAVA_OPTIONS], flush_interval_ms=5000)
         self.database = postgres.create_database()
-        self.database.execute("CREATE TABLE outbox (id uuid PRIMARY KEY, aggregatetype varchar NOT NULL, "
-                              "aggregateid varchar, type varchar NOT NULL DEFAULT '', payload text)")
-        install_pool(self.database)
-        self._port = free_port()
+        create_table(self.database)
         self._settings: Optional[Mapping[str, object]] = None
-        self._worker = self.write_file("worker.properties", key_value_lines({
-            "bootstrap.servers": bootstrap,
-            "listeners": f"http://{HOST}:{self._port}",
-            "offset.storage.file.filename": self.directory / "offsets",
-            "offset.flush.interval.ms": 5000,  # Lets PostgreSQL recycle its WAL between rounds.
-            "key.converter": "org.apache.kafka.connect.storage.StringConverter",
-            "value.converter": "org.apache.kafka.connect.storage.StringConverter",
-            "plugin.discovery": "service_load",
-        }))
-
-    def start(self) -> None:
-        self.process = self.spawn([newest_java(), *JAVA_OPTIONS, "-cp", class_path("debezium"),
-                                   "org.apache.kafka.connect.cli.ConnectStandalone", self._worker])
-        self.process.wait_for_log("Kafka Connect started", timeout=180)
 
     def configure(self, settings: Mapping[str, object]) -> None:
         """Restarts the connector inside the warm JVM, if the settings differ from the present ones."""
-        if settings == self._settings:
-            return
-        connector = {
-            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-            "topic.prefix": "bench",
-            "database.hostname": HOST,
-            "database.port": self.database.cluster.port,
-            "database.user": "postgres",
-            "database.dbname": self.database.name,
-            "table.include.list": "public.outbox",
-            "plugin.name": "pgoutput",
-            "publication.autocreate.mode": "filtered",
-            "snapshot.mode": "no_data",
-            "transforms": "outbox",
-            "transforms.outbox.type": "io.debezium.transforms.outbox.EventRouter",
-            **settings,
-        }
-        starts = self.process.log.count("Processing messages")
-        self._request("PUT", "outbox/config", {name: str(value) for name, value in connector.items()})
-        self.process.wait_until(lambda: self.process.log.count("Processing messages") > starts, "it streams", 120)
+        if settings != self._settings:
+            self.route(self.database, settings)
         self._settings = settings
 
     def disconnect(self) -> None:
-        self._request("DELETE", "outbox", {})
+        self.remove(self.database)
         self._settings = None
-
-    def _request(self, method: str, path: str, body: Mapping[str, str]) -> None:
-        with contextlib.closing(http.client.HTTPConnection(HOST, self._port, timeout=120)) as connection:
-            connection.request(method, f"/connectors/{path}", json.dumps(body), {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            assert response.status < 300, f"Kafka Connect answered {response.status}: {response.read()!r}"
 
     def forget_peak_memory(self) -> None:
         Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")

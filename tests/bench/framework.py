@@ -52,9 +52,9 @@ class Bench:
         return resource
 
     @contextlib.contextmanager
-    def outboxd(self) -> Iterator[tuple[Outboxd, Database]]:
+    def outboxd(self, cluster: Optional[Postgres] = None) -> Iterator[tuple[Outboxd, Database]]:
         """A fresh, initialised database in our side's cluster, and an ini file for it."""
-        database = self.shared(our_postgres).create_database()
+        database = (cluster or self.shared(our_postgres)).create_database()
         with contextlib.closing(Outboxd(self.directory / unique_name(self.round_name), database.url)) as outboxd:
             outboxd.env.clear()
             outboxd.init()

@@ -54,6 +54,13 @@ def distant(stream: Stream, database: Database, conditions: Conditions) -> Itera
         yield brokers, database.cluster.port
 
 
+def is_settled(database: Database, events: Events) -> bool:
+    """Looks only at the newest rows: a scan of all would be charged to our PostgreSQL."""
+    newest = database.value("SELECT pg_sequence_last_value(pg_get_serial_sequence('outboxd.outbox', 'seq'))")
+    return not database.rows("SELECT seq FROM outboxd.outbox WHERE seq > %s ORDER BY seq LIMIT 1",
+                             [newest - min(events.count, 20_000)])
+
+
 @contextlib.contextmanager
 def our_side(bench: Bench, events: Events, conditions: Conditions) -> Iterator[Side]:
     """A new relay on default settings; its start counts against it."""
@@ -62,14 +69,7 @@ def our_side(bench: Bench, events: Events, conditions: Conditions) -> Iterator[S
         install_pool(database)
         outboxd.configure({"database": {"url": database.url_for(port=port)}})
         outboxd.transport(plugin="kafka", brokers=brokers)
-
-        def is_settled() -> bool:
-            # Only the newest rows: a scan of all would be charged to our PostgreSQL.
-            newest = database.value("SELECT pg_sequence_last_value(pg_get_serial_sequence('outboxd.outbox', 'seq'))")
-            return not database.rows("SELECT seq FROM outboxd.outbox WHERE seq > %s ORDER BY seq LIMIT 1",
-                                     [newest - min(events.count, 20_000)])
-
-        yield Side(database, NATIVE, stream, outboxd.start, is_settled, outboxd)
+        yield Side(database, NATIVE, stream, outboxd.start, partial(is_settled, database, events), outboxd)
         outboxd.close()  # Before its proxy goes.
 
 

@@ -17,21 +17,23 @@ WRITERS = 32
 WRITERS_EVENTS = Events(0, keys=320 * WRITERS)
 
 
-def latency(rate: int, seconds: int) -> None:
-    def play(bench: Bench, side: Side, events: Events) -> Figures:
-        relay = side.release()
-        side.open_path(events)
-        insert = events.insert(side.table, side.stream.name, "$1::bigint")
-        url = side.database.url + "?options=-cplan_cache_mode%3Dforce_generic_plan"
-        with bench.measure(relay=relay, postgres=side.database.cluster.process, broker=side.stream.broker) as meter:
-            arrived = side.stream.check(events.count, f"--write={url}", f"--insert={insert}", f"--rate={rate}")
-        # The first tenth warms the connections up.
-        percentiles = statistics.quantiles(arrived["latencies_us"][events.count // 10:], n=100, method="inclusive")
-        return {"p50_ms": percentiles[49] / 1000, "p99_ms": percentiles[98] / 1000, **meter.costs(events.count)}
+def time_arrivals(bench: Bench, side: Side, events: Events, rate: int) -> Figures:
+    relay = side.release()
+    side.open_path(events)
+    insert = events.insert(side.table, side.stream.name, "$1::bigint")
+    url = side.database.url + "?options=-cplan_cache_mode%3Dforce_generic_plan"
+    with bench.measure(relay=relay, postgres=side.database.cluster.process, broker=side.stream.broker) as meter:
+        arrived = side.stream.check(events.count, f"--write={url}", f"--insert={insert}", f"--rate={rate}")
+    # The first tenth warms the connections up.
+    percentiles = statistics.quantiles(arrived["latencies_us"][events.count // 10:], n=100, method="inclusive")
+    return {"p50_ms": percentiles[49] / 1000, "p99_ms": percentiles[98] / 1000, **meter.costs(events.count)}
 
+
+def latency(rate: int, seconds: int) -> None:
     @workload(f"latency-{rate}", f"Insert to consumer at {rate:,} events/s", headline="p50_ms")
     def setup(bench: Bench) -> Iterator[Contenders]:
-        yield race(bench, Events(max(bench.scaled(rate * seconds), 10)), play, Conditions(for_latency=True))
+        yield race(bench, Events(max(bench.scaled(rate * seconds), 10)), partial(time_arrivals, rate=rate),
+                   Conditions(for_latency=True))
 
 
 latency(1000, seconds=6)
