@@ -35,6 +35,7 @@ LIBRARY_FILES += src/base/template.c src/base/template.h
 LIBRARY_FILES += src/base/text.c src/base/text.h
 LIBRARY_FILES += src/base/watchdog.c src/base/watchdog.h
 LIBRARY_FILES += src/base/worker.c src/base/worker.h
+LIBRARY_FILES += src/core/column_forms.h
 LIBRARY_FILES += src/core/cursor.c src/core/cursor.h
 LIBRARY_FILES += src/core/event.c src/core/event.h
 LIBRARY_FILES += src/core/failure.c src/core/failure.h

@@ -68,6 +68,8 @@ static bool check_tables(Checkup *checkup, GError **error)
     g_autoptr(GString) text = g_string_new(NULL);
     for (unsigned i = 0; i < setup->outboxes->len; i++)
         outbox_describe(setup->outboxes->pdata[i], text);
+    for (unsigned i = 0; i < setup->captures->len; i++)
+        capture_describe(setup->captures->pdata[i], text);
     g_auto(GStrv) lines = g_strsplit(g_strchomp(text->str), "\n", 0);
     for (char **line = lines; *line; line++)
         print_line("       %s", *line);

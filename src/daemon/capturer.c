@@ -122,6 +122,8 @@ static void tend(void *owner, int wake_fd)
     Capturer *capturer = owner;
     News news = {.job.done = on_news, .capturer = capturer};
     bool succeeded = !capturer->has_given_up && work(capturer, wake_fd, &news);
+    if (error_is(news.error, ERROR_USAGE)) /* Waiting will not help with that either. */
+        news.error->code = ERROR_SCHEMA;
     capturer->has_given_up |= error_is(news.error, ERROR_SCHEMA);
     if (news.error || news.spooled || news.caught_up)
         worker_reply(capturer->worker, g_memdup2(&news, sizeof news));

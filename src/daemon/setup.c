@@ -51,6 +51,30 @@ Setup *setup_load(const char *path, GError **error)
     return valid ? g_steal_pointer(&setup) : NULL;
 }
 
+static bool writes_json_records(const Section *transport)
+{
+    return g_str_equal(section_text(transport, "format"), "debezium") &&
+           (!g_str_equal(section_text(transport, "key_converter"), "string") ||
+            g_str_equal(section_text(transport, "value_converter"), "json-schema"));
+}
+
+/* The spool does not record which table an event came from. */
+static bool share_forms(const Setup *setup, const GPtrArray *captures, Outbox *spool, GError **error)
+{
+    for (unsigned i = 0; i < captures->len; i++) {
+        const Mapping *mapping = ((const Capture *)captures->pdata[i])->mapping;
+        bool differs = i > 0 && !column_forms_equal(spool->forms, mapping_forms(mapping));
+        for (unsigned t = 0; differs && t < setup->transports->len; t++) {
+            if (writes_json_records(((const Binding *)setup->transports->pdata[t])->section))
+                return section_fail(mapping->table->section, NULL, error,
+                                    "with Debezium's JSON converters, captured tables must agree in the type and "
+                                    "nullability of key and payload; set `capture = poll` for this one");
+        }
+        spool->forms = mapping_forms(mapping);
+    }
+    return true;
+}
+
 bool setup_resolve(Setup *setup, Db *db, GError **error)
 {
     g_autoptr(GPtrArray) outboxes = outboxes_resolve(db, setup->config, error);
@@ -60,7 +84,7 @@ bool setup_resolve(Setup *setup, Db *db, GError **error)
     if (!adoptions || !adoptions_rehearse(db, adoptions, error))
         return false;
     g_autoptr(GPtrArray) captures = captures_resolve(db, setup->config, error);
-    if (!captures || !captures_check(db, captures, error))
+    if (!captures || !captures_check(db, captures, error) || !share_forms(setup, captures, outboxes->pdata[0], error))
         return false;
     setup->captures = g_steal_pointer(&captures);
     setup->outboxes = g_steal_pointer(&outboxes);

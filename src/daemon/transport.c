@@ -23,7 +23,7 @@ static bool run_read(void *owner, Db *db, GError **error)
     Feed *feed = owner;
     if (!source_read(db, feed->source, feed->reader_id, feed->read, error))
         return false;
-    format_apply(feed->transport->binding, feed->read->events);
+    format_apply(feed->transport->binding, feed->source->outbox->forms, feed->read->events);
     return true;
 }
 

@@ -2,9 +2,51 @@
 
 #include "base/text.h"
 
-#define KEY_SCHEMA "{\"type\":\"string\",\"optional\":false}"
-#define JSON_SCHEMA "{\"type\":\"string\",\"optional\":true,\"name\":\"io.debezium.data.Json\",\"version\":1}"
-#define BYTES_SCHEMA "{\"type\":\"bytes\",\"optional\":true}"
+/* What Kafka Connect knows of a column. */
+typedef struct {
+    enum {
+        AS_STRING,
+        AS_BASE64,
+        AS_NUMBER
+    } spelling;
+    const char *type;
+    bool optional;
+    const char *name; /* Of Debezium's semantic type, or NULL. */
+} Schema;
+
+static bool is_integer(outboxd_bytes text)
+{
+    size_t sign = text.size && *text.data == '-', at = sign;
+    while (at < text.size && g_ascii_isdigit(text.data[at]))
+        at++;
+    return at == text.size && at > sign && (text.data[sign] != '0' || text.size == 1);
+}
+
+static Schema key_schema(ColumnForms forms, outboxd_bytes key)
+{
+    static const char *const integers[] = {[KEY_INT16] = "int16", [KEY_INT32] = "int32", [KEY_INT64] = "int64"};
+    /* Events written to outboxd.outbox share it with captured ones, and may have any key. */
+    if (integers[forms.key] && is_integer(key))
+        return (Schema){AS_NUMBER, integers[forms.key], forms.key_is_nullable, NULL};
+    return (Schema){AS_STRING, "string", forms.key_is_nullable, forms.key == KEY_UUID ? "io.debezium.data.Uuid" : NULL};
+}
+
+static Schema value_schema(ColumnForms forms, const outboxd_event *event)
+{
+    bool optional = !forms.payload_is_required || !event->payload.data;
+    if (event->payload_is_binary)
+        return (Schema){AS_BASE64, "bytes", optional, NULL};
+    return (Schema){AS_STRING, "string", optional, forms.payload_is_text ? NULL : "io.debezium.data.Json"};
+}
+
+static void append_schema(GString *out, Schema schema)
+{
+    g_string_append(g_string_append(out, "{\"type\":\""), schema.type);
+    g_string_append(out, schema.optional ? "\",\"optional\":true" : "\",\"optional\":false");
+    if (schema.name)
+        g_string_append(g_string_append(g_string_append(out, ",\"name\":\""), schema.name), "\",\"version\":1");
+    g_string_append_c(out, '}');
+}
 
 /* Jackson writes a character beyond the basic plane as an escaped surrogate pair, and the others as they are. */
 static void append_as_jackson_does(GString *out, outboxd_bytes text)
@@ -25,14 +67,18 @@ static void append_as_jackson_does(GString *out, outboxd_bytes text)
     text_append_json(out, text.data + copied, text.size - copied);
 }
 
-static void append_json_value(GString *out, outboxd_bytes value, bool is_binary)
+static void append_json_value(GString *out, outboxd_bytes value, Schema schema)
 {
     if (!value.data) {
         g_string_append(out, "null");
         return;
     }
+    if (schema.spelling == AS_NUMBER) {
+        g_string_append_len(out, value.data, (gssize)value.size);
+        return;
+    }
     g_string_append_c(out, '"');
-    if (is_binary) {
+    if (schema.spelling == AS_BASE64) {
         g_autofree char *base64 = g_base64_encode((const guchar *)value.data, value.size);
         g_string_append(out, base64);
     } else {
@@ -41,20 +87,22 @@ static void append_json_value(GString *out, outboxd_bytes value, bool is_binary)
     g_string_append_c(out, '"');
 }
 
-static outboxd_bytes convert(GString *out, Converter converter, const char *schema, outboxd_bytes value, bool is_binary)
+static outboxd_bytes convert(GString *out, Converter converter, Schema schema, outboxd_bytes value)
 {
     if (converter == CONVERTER_STRING)
         return value;
     g_string_truncate(out, 0);
-    if (converter == CONVERTER_JSON_SCHEMA)
-        g_string_append(g_string_append(g_string_append(out, "{\"schema\":"), schema), ",\"payload\":");
-    append_json_value(out, value, is_binary);
+    if (converter == CONVERTER_JSON_SCHEMA) {
+        append_schema(g_string_append(out, "{\"schema\":"), schema);
+        g_string_append(out, ",\"payload\":");
+    }
+    append_json_value(out, value, schema);
     if (converter == CONVERTER_JSON_SCHEMA)
         g_string_append_c(out, '}');
     return (outboxd_bytes){out->str, out->len};
 }
 
-void format_debezium(Converter key_converter, Converter value_converter, GPtrArray *events)
+void format_debezium(Converter key_converter, Converter value_converter, ColumnForms forms, GPtrArray *events)
 {
     g_autoptr(GString) key = g_string_new(NULL);
     g_autoptr(GString) value = g_string_new(NULL);
@@ -66,9 +114,8 @@ void format_debezium(Converter key_converter, Converter value_converter, GPtrArr
         outboxd_event view = event->view;
         /* An event without a key keeps none: any bytes would put all such events in one order. */
         if (view.key.data)
-            view.key = convert(key, key_converter, KEY_SCHEMA, view.key, false);
-        view.payload = convert(value, value_converter, view.payload_is_binary ? BYTES_SCHEMA : JSON_SCHEMA,
-                               view.payload, view.payload_is_binary);
+            view.key = convert(key, key_converter, key_schema(forms, view.key), view.key);
+        view.payload = convert(value, value_converter, value_schema(forms, &view), view.payload);
         view.payload_is_binary &= value_converter == CONVERTER_STRING;
         events->pdata[i] = event_reshape(event, &view);
     }

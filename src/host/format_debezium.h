@@ -2,6 +2,7 @@
  * key's bytes decide its partition. */
 #pragma once
 
+#include "core/column_forms.h"
 #include "core/event.h"
 
 /* In the order of the words of key_converter and value_converter. */
@@ -11,4 +12,4 @@ typedef enum {
     CONVERTER_JSON_SCHEMA,
 } Converter;
 
-void format_debezium(Converter key_converter, Converter value_converter, GPtrArray *events);
+void format_debezium(Converter key_converter, Converter value_converter, ColumnForms forms, GPtrArray *events);

@@ -199,6 +199,7 @@ Outbox *adoption_outbox(const Adoption *adoption)
         .table = mapping->table->name,
         .schema = mapping->table->schema,
         .description = description,
+        .forms = mapping_forms(mapping),
         .sequence = adoption->sequence,
         .seq = seq,
         .topic = mapping->sql.topic,

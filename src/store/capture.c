@@ -140,6 +140,13 @@ void captures_append_sql(GString *sql, const GPtrArray *captures, char *const *r
     }
 }
 
+void capture_describe(const Capture *capture, GString *text)
+{
+    g_string_append_printf(text, "[outbox %s] %s, captured in commit order through the slot %s\n", capture->name,
+                           capture->mapping->table->name, capture->slot);
+    mapping_describe(capture->mapping, text);
+}
+
 PGresult *capture_query(Db *db, const Capture *capture, const char *sql, const Params *params, GError **error)
 {
     g_autofree char *filled = sql_fill(sql, capture->fragments, NULL);

@@ -35,6 +35,8 @@ void captures_append_sql(GString *sql, const GPtrArray *captures, char *const *r
 
 /* Fails with ERROR_SCHEMA if capturing would lose events, and with ERROR_DENIED if the role may not replicate. */
 bool capture_inspect(Db *db, const Capture *capture, CaptureState *state, GError **error);
+/* Appends lines for people. */
+void capture_describe(const Capture *capture, GString *text);
 /* One statement, filled from the capture's fragments. */
 PGresult *capture_query(Db *db, const Capture *capture, const char *sql, const Params *params, GError **error);
 /* The slot that a section names, or would get. */

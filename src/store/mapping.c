@@ -253,6 +253,21 @@ void mapping_free(Mapping *mapping)
     g_free(mapping);
 }
 
+static KeyForm key_form(const TableColumn *key)
+{
+    if (key->kind != COLUMN_INTEGER)
+        return key->kind == COLUMN_UUID ? KEY_UUID : KEY_TEXT;
+    return g_str_equal(key->type, "smallint") ? KEY_INT16 : g_str_equal(key->type, "integer") ? KEY_INT32 : KEY_INT64;
+}
+
+ColumnForms mapping_forms(const Mapping *mapping)
+{
+    return (ColumnForms){.key = mapping->key ? key_form(mapping->key) : KEY_TEXT,
+                         .key_is_nullable = mapping->key && !mapping->key->not_null,
+                         .payload_is_required = mapping->payload->not_null,
+                         .payload_is_text = mapping->payload->kind == COLUMN_TEXT};
+}
+
 void mapping_describe(const Mapping *mapping, GString *text)
 {
     g_string_append_printf(text, "topic: %s\n", mapping->topic);

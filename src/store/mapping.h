@@ -1,6 +1,7 @@
 /* Which columns of a user's table make up an event. How rows are ordered and settled is not decided here. */
 #pragma once
 
+#include "core/column_forms.h"
 #include "store/table.h"
 
 typedef struct {
@@ -25,6 +26,8 @@ typedef struct {
 Mapping *mapping_resolve(Db *db, const Config *config, const Section *section, GError **error);
 void mapping_free(Mapping *mapping);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mapping, mapping_free)
+
+ColumnForms mapping_forms(const Mapping *mapping);
 
 /* Appends lines for people: which column plays which part, and what is worth knowing about that. */
 void mapping_describe(const Mapping *mapping, GString *text);

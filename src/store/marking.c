@@ -52,8 +52,9 @@ static bool refuse_to_guess(const Marking *marking, const Mapping *mapping, GErr
         if (!marking->published && could_mark_delivery(marking, mapping, column))
             return section_fail(table->section, NULL, error,
                                 "does the column %s of %s mark delivered rows? If so, add the line `published_column = "
-                                "%s`; if not, add `published_column =`, and every row is sent and then deleted",
-                                column->name, table->name, column->name);
+                                "%s`; if not, add `published_column =`, and every row is sent%s",
+                                column->name, table->name, column->name,
+                                outbox_is_captured(table->section) ? "" : " and then deleted");
     }
     return true;
 }

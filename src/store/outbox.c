@@ -42,6 +42,7 @@ Outbox *outbox_new(const Section *section, const OutboxShape *shape)
                        .table = g_strdup(shape->table),
                        .section = section,
                        .has_retry_columns = shape->attempts || shape->next_attempt_at,
+                       .forms = shape->forms,
                        .fragments = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free)};
     define(outbox, "table", shape->table, NULL);
     define(outbox, "sequence", shape->sequence, NULL);

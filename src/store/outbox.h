@@ -1,6 +1,7 @@
 /* A table of events, described by SQL fragments, so that one set of statements serves every shape of table. */
 #pragma once
 
+#include "core/column_forms.h"
 #include "store/db.h"
 
 #define NATIVE_OUTBOX_NAME "default"
@@ -28,6 +29,7 @@ typedef struct {
     const char *set_number;  /* An assignment for pending rows whose seq is 0, which are not read until they get it. */
     const char *schema;      /* The table's, quoted. */
     const char *description; /* Lines for people. */
+    ColumnForms forms;
 } OutboxShape;
 
 /* Read-only once made, and reference counted. */
@@ -36,6 +38,7 @@ typedef struct {
     char *table;            /* For outboxd.parked and its like. */
     const Section *section; /* NULL for outboxd.outbox. */
     bool has_retry_columns;
+    ColumnForms forms; /* For outboxd.outbox, a relay sets those of the tables that are captured into it. */
     /* For sql_fill: every field of the shape by its name, and
      * {outbox} and {sequence_name}: literals;  {id}: text;  {lane}: 0 to 63;  {row}: the columns of a read;
      * {numbered}: the row has a seq of its own;

@@ -2,15 +2,13 @@
  * transaction that sets the first position, so an interrupted beginning leaves a row with none, and is done again. */
 #include "store/slot.h"
 
+#include "store/marking.h"
 #include "store/sql_text.h"
 
 #define REGISTER                                                                                                       \
     "INSERT INTO outboxd.capture (slot, name, source, publication, lsn) "                                              \
     "VALUES ({slot}, {name}, {source}, {publication}, $1) ON CONFLICT (slot) DO UPDATE SET lsn = excluded.lsn"
 #define DROP_SLOT "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1"
-
-static const ColumnRole published_role = {
-    "published_column", COLUMN_TIME, "a timestamp", {"publishedat dispatchedat processedat sentat deliveredat"}};
 
 static const Section *section_of(const Capture *capture)
 {
@@ -23,16 +21,22 @@ static bool execute(Db *db, const Capture *capture, const char *sql, const Param
     return result != NULL;
 }
 
-/* Rows that an earlier relay marked as delivered are no events any more. */
-static char *pending_condition(const Table *table, GError **error)
+/* Returns how many rows the table has, counting to 1, or -1. */
+static int count_to_one(Db *db, const Capture *capture, GError **error)
 {
-    const char *given = section_text(table->section, "pending_when");
-    const TableColumn *published;
-    if (given)
-        return g_strdup_printf("(%s\n)", given);
-    if (!table_find_column(table, &published_role, &published, error))
-        return NULL;
-    return published ? g_strdup_printf("e.%s IS NULL", published->quoted) : g_strdup("true");
+    g_autoptr(PGresult) rows = capture_query(db, capture, "SELECT FROM {table} LIMIT 1", NULL, error);
+    return rows ? PQntuples(rows) : -1;
+}
+
+/* Rows that an earlier relay marked as delivered are no events any more. */
+static char *pending_condition(Db *db, const Capture *capture, GError **error)
+{
+    int rows = count_to_one(db, capture, error);
+    Marking marking = {0};
+    bool known = rows == 0 || (rows > 0 && marking_resolve(&marking, db, capture->mapping, error));
+    char *condition = known ? g_strdup(marking.pending ? marking.pending : "true") : NULL;
+    marking_clear(&marking);
+    return condition;
 }
 
 /* Ends with a comma, unless it is empty. */
@@ -56,34 +60,34 @@ static const char *or_null(const char *sql)
     return sql ? sql : "NULL";
 }
 
-static bool spool_existing_rows(Db *db, const Capture *capture, GError **error)
+/* The statement that spools the existing rows. It is empty if they are to be skipped. */
+static char *existing_rows_sql(Db *db, const Capture *capture, GError **error)
 {
     const Mapping *mapping = capture->mapping;
     if (g_str_equal(section_text(section_of(capture), "existing_rows"), "skip"))
-        return true;
-    g_autofree char *pending = pending_condition(mapping->table, error);
+        return g_strdup("");
+    g_autofree char *pending = pending_condition(db, capture, error);
     g_autofree char *order = pending ? leading_order(mapping, error) : NULL;
     if (!order)
-        return false;
-    g_autofree char *sql = sql_fill(
-        sql_capture_existing, capture->fragments, "uuid", mapping->sql.uuid ? mapping->sql.uuid : "NULL::uuid",
-        "foreign_id", or_null(mapping->sql.foreign_id), "topic", mapping->sql.topic, "key", or_null(mapping->sql.key),
-        "type", or_null(mapping->sql.type), "payload", or_null(mapping->sql.payload), "payload_bytes",
-        or_null(mapping->sql.payload_bytes), "headers", or_null(mapping->sql.headers), "created_at",
-        or_null(mapping->sql.created_at), "pending", pending, "order", order, NULL);
-    return db_execute(db, sql, NULL, error);
+        return NULL;
+    return sql_fill(sql_capture_existing, capture->fragments, "uuid",
+                    mapping->sql.uuid ? mapping->sql.uuid : "NULL::uuid", "foreign_id",
+                    or_null(mapping->sql.foreign_id), "topic", mapping->sql.topic, "key", or_null(mapping->sql.key),
+                    "type", or_null(mapping->sql.type), "payload", or_null(mapping->sql.payload), "payload_bytes",
+                    or_null(mapping->sql.payload_bytes), "headers", or_null(mapping->sql.headers), "created_at",
+                    or_null(mapping->sql.created_at), "pending", pending, "order", order, NULL);
 }
 
 static bool create_slot(Db *db, Db *wire, const Capture *capture, GError **error)
 {
-    if (!db_execute(db, DROP_SLOT, TEXT_PARAMS(capture->slot), error) ||
+    g_autofree char *existing = existing_rows_sql(db, capture, error);
+    if (!existing || !db_execute(db, DROP_SLOT, TEXT_PARAMS(capture->slot), error) ||
         !execute(db, capture, REGISTER, TEXT_PARAMS(NULL), error))
         return false;
     g_autofree char *command =
         g_strdup_printf("CREATE_REPLICATION_SLOT \"%s\" LOGICAL pgoutput EXPORT_SNAPSHOT", capture->slot);
     g_autoptr(PGresult) slot = db_ask(wire, command, error);
-    return slot && db_begin_at_snapshot(db, result_text(slot, 0, 2), error) &&
-           spool_existing_rows(db, capture, error) &&
+    return slot && db_begin_at_snapshot(db, result_text(slot, 0, 2), error) && db_script(db, existing, error) &&
            execute(db, capture, REGISTER, TEXT_PARAMS(result_text(slot, 0, 1)), error) && db_commit(db, error);
 }
 
@@ -91,10 +95,10 @@ static bool create_slot(Db *db, Db *wire, const Capture *capture, GError **error
 static bool take_over_slot(Db *db, const Capture *capture, const CaptureState *state, GError **error)
 {
     bool is_told = section_find(section_of(capture), "existing_rows") != NULL;
-    g_autoptr(PGresult) rows = is_told ? NULL : capture_query(db, capture, "SELECT FROM {table} LIMIT 1", NULL, error);
-    if (!is_told && !rows)
+    int rows = is_told ? 0 : count_to_one(db, capture, error);
+    if (rows < 0)
         return false;
-    if (rows && PQntuples(rows))
+    if (rows > 0)
         return fail(error, ERROR_SCHEMA,
                     "[outbox %s]: the slot %s was made by another program; add `existing_rows = skip` to go on where "
                     "that stopped, or `existing_rows = send` to send all the table's rows first",
@@ -102,7 +106,8 @@ static bool take_over_slot(Db *db, const Capture *capture, const CaptureState *s
     if (state->reader)
         return true;
     g_autofree char *position = g_strdup_printf(LSN_FORMAT, LSN_PARTS(state->confirmed));
-    return db_begin(db, error) && (!is_told || spool_existing_rows(db, capture, error)) &&
+    g_autofree char *existing = is_told ? existing_rows_sql(db, capture, error) : g_strdup("");
+    return existing && db_begin(db, error) && db_script(db, existing, error) &&
            execute(db, capture, REGISTER, TEXT_PARAMS(position), error) && db_commit(db, error);
 }
 

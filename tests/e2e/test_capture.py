@@ -94,6 +94,7 @@ def test_streamed_rows_equal_existing_rows_whatever_the_names_and_values(outboxd
     assert events[0]["topic"] == 'a.q"\\\n.z'
     assert events[0]["headers"] == {"kind": '<q"\\\n>', "fixed": 'a"b', "a": "1.10", "b": "ü"}
     assert outboxd.status()["captures"]["legacy"]["source"] == table
+    assert "offset" in outboxd.run("check").stdout
     outboxd.run("capture", "remove", "legacy", "--yes")
     assert db.count("pg_publication") == 0
 

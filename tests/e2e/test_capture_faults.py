@@ -5,6 +5,7 @@ import random
 import re
 import signal
 import time
+import urllib.request
 from pathlib import Path
 
 import psycopg
@@ -178,6 +179,8 @@ def test_a_transaction_of_a_million_events_passes_in_bounded_memory(outboxd, db)
 @pytest.mark.private_postgres(wal_sender_timeout="2s")
 def test_the_slot_follows_the_wal_when_idle_or_cut_off_and_postgresql_stops_promptly(outboxd, writer, db):
     outboxd.transport(plugin="http", path=None, url=f"http://{HOST}:{free_port()}/")
+    address = f"{HOST}:{free_port()}"
+    outboxd.configure({"outboxd": {"listen": address}})
     relay = outboxd.start()
     relay.wait_for_log("capturing")
     writer.write(10)
@@ -186,6 +189,13 @@ def test_the_slot_follows_the_wal_when_idle_or_cut_off_and_postgresql_stops_prom
     wait_for(lambda: slot(db, f"confirmed_flush_lsn >= '{end}'"), "the slot to follow")
     assert outboxd.status()["captures"]["legacy"]["lag_bytes"] < 1_000_000
     assert (db.count(), relay.log.count("capturing")) == (10, 1)
+
+    def metrics():
+        with urllib.request.urlopen(f"http://{address}/metrics") as response:
+            return response.read().decode()
+
+    wait_for(lambda: 'outboxd_capture_streaming{outbox="legacy"} 1' in metrics(), "the metrics")
+    assert re.search(r'outboxd_capture_retained_bytes{outbox="legacy"} [1-9]', metrics())
     db.cluster.restart()
     assert "replication timeout" not in db.cluster.process.log
     writer.write()

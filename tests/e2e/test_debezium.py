@@ -1,6 +1,7 @@
 """Against the real Debezium: the same records from the same inserts, and the documented cutover."""
 
 import contextlib
+import uuid
 
 import pytest
 
@@ -21,7 +22,10 @@ TABLES = {
     "standard": captured.TABLE,
     "text": "CREATE TABLE outbox (id uuid PRIMARY KEY, aggregatetype text NOT NULL, aggregateid text, type text, "
             "payload text NOT NULL)",
+    "bigint": captured.TABLE.replace("aggregateid varchar(255)", "aggregateid bigint"),
+    "uuid": captured.TABLE.replace("aggregateid varchar(255)", "aggregateid uuid"),
 }
+OTHER_KEYS = {"bigint": [str(number) for number in range(-3, 9)], "uuid": [str(uuid.UUID(int=n)) for n in range(12)]}
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +49,8 @@ def stop_debezium(connect, db):
 
 @pytest.mark.parametrize("converter, table, capture", [
     *((converter, "standard", "logical") for converter in CONVERTERS),
-    ("json-schema", "text", "logical"), ("json-schema", "standard", "poll"), ("json-schema", "text", "poll")])
+    ("json-schema", "text", "logical"), ("json-schema", "text", "poll"), ("json-schema", "uuid", "logical"),
+    ("json", "bigint", "logical"), ("json-schema", "bigint", "poll")])
 def test_the_records_are_debeziums(bare_outboxd, writer, db, kafka, connect, converter, table, capture):
     topic = f"outbox.event.{writer.topic}"
     db.execute(TABLES[table])
@@ -56,10 +61,11 @@ def test_the_records_are_debeziums(bare_outboxd, writer, db, kafka, connect, con
     connect.route(db, {"slot.name": db.name, **{f"{side}.{name}": value for side in ("key", "value")
                                                 for name, value in CONVERTERS[converter].items()}})
     payloads = [payload for payload in PAYLOADS if payload or table == "standard"]
-    for key in KEYS:
+    keys = OTHER_KEYS.get(table, KEYS)
+    for key in keys:
         for payload in payloads:
             writer.write(key=key, payload=payload)
-    wait_for(lambda: len(kafka.read(topic)) == len(KEYS) * len(payloads), "Debezium's records", 60)
+    wait_for(lambda: len(kafka.read(topic)) == len(keys) * len(payloads), "Debezium's records", 60)
     stop_debezium(connect, db)
     theirs = kafka.read(topic)
 
