@@ -84,13 +84,44 @@ static bool get_consent(const Plan *plan, const InitOptions *options, GError **e
     return cli_confirm("Alter the application's table?", options->yes, error);
 }
 
-static bool prepare_tables(Cli *cli, const Plan *plan, GError **error)
+/* Two index builds on one table deadlock. The steps run outside any transaction, so another connection holds the lock.
+ * It is not waited for: a build waits for older statements, and would wait for that one. */
+static bool take_turn(Db *holder, GError **error)
 {
-    const GPtrArray *steps = plan->preparation->steps;
+    for (;;) {
+        if (!db_begin(holder, error))
+            return false;
+        g_autoptr(PGresult) taken = db_ask(holder,
+                                           "SET LOCAL idle_in_transaction_session_timeout = 0; "
+                                           "SELECT pg_try_advisory_xact_lock(1869968482, 4)",
+                                           error);
+        if (!taken || result_bool(taken, 0, 0))
+            return taken != NULL;
+        if (!db_commit(holder, error))
+            return false;
+        g_usleep(200 * MILLISECOND);
+    }
+}
+
+/* Plans afresh, because another `init` may have done the work. */
+static bool run_steps(Cli *cli, const char *url, GError **error)
+{
+    g_autoptr(Db) holder = db_new(cli->config, (DbOptions){.purpose = "init", .url = url});
+    g_auto(Plan) plan = {0};
+    if (!take_turn(holder, error) || !make_plan(cli, &plan, error))
+        return false;
+    const GPtrArray *steps = plan.preparation->steps;
     for (unsigned i = 0; i < steps->len; i++) {
         if (!db_script(cli->db, steps->pdata[i], error))
             return false;
     }
+    return true;
+}
+
+static bool prepare_tables(Cli *cli, const InitOptions *options, const Plan *plan, GError **error)
+{
+    if (plan->preparation->steps->len && !run_steps(cli, options->url, error))
+        return false;
     g_autoptr(GPtrArray) prepared = outboxes_resolve(cli->db, cli->config, error);
     for (unsigned i = 1; prepared && i < prepared->len; i++) {
         const Outbox *outbox = prepared->pdata[i];
@@ -152,8 +183,9 @@ static bool install_schema(Cli *cli, GError **error)
 
 static bool install(Cli *cli, const InitOptions *options, const Plan *plan, GError **error)
 {
-    return get_consent(plan, options, error) && install_schema(cli, error) && prepare_tables(cli, plan, error) &&
-           grant(cli, options, plan, error) && capture_init(cli, options->url, options->relays, error);
+    return get_consent(plan, options, error) && install_schema(cli, error) &&
+           prepare_tables(cli, options, plan, error) && grant(cli, options, plan, error) &&
+           capture_init(cli, options->url, options->relays, error);
 }
 
 bool command_init(Cli *cli, GError **error)

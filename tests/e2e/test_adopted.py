@@ -228,8 +228,9 @@ def test_two_relays_through_a_transaction_pooler(outboxd, db, lines):
 
 
 def rows_read(db):
-    """From public.outbox. A backend has reported its counts by the time it has ended."""
-    wait_for(lambda: not db.count("pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"))
+    """From public.outbox. A backend reports its counts when it ends, at the latest."""
+    others = "datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()"
+    wait_for(lambda: not db.count(f"pg_stat_activity WHERE {others}"), "the other connections to end")
     return db.value("""SELECT sum(idx_tup_read) + pg_stat_get_tuples_returned(relid) FROM pg_stat_user_indexes
                        WHERE relid = 'public.outbox'::regclass GROUP BY relid""")
 
@@ -250,17 +251,17 @@ def test_no_statistics_make_reads_grow_with_the_history_or_the_backlog(outboxd, 
     load({"empty": 0, "all published": 30000, "all pending": 1000}[analysed],
          "now()" if analysed == "all published" else "NULL")
     db.execute("VACUUM ANALYZE outbox")
-    db.execute(f"UPDATE outbox SET {mark} = now() WHERE {shape.pending}")
+    if analysed == "all pending":
+        db.execute(f"UPDATE outbox SET {mark} = now()")
     load(0 if analysed == "all published" else 30000, "now()")
     load(800, "NULL")
     db.execute("ALTER TABLE outbox ALTER note SET DEFAULT 'rejected'")
     load(100, "NULL")
-    db.close()
-    before = rows_read(db)
     outboxd.drain(expect=1)
     assert len(destination.ids()) == 800
     assert outboxd.status()["dead_letters"] == 100
-    assert 900 <= rows_read(db) - before < 15000
+    wait_for(lambda: rows_read(db) >= 900, "the counts to be reported")
+    assert rows_read(db) < 15000
 
 
 @pytest.mark.parametrize("shape, age", [

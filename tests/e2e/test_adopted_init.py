@@ -264,3 +264,22 @@ def test_check_prints_the_mapping_and_the_order_that_it_can_promise(outboxd, db)
     outboxd.init()
     said = outboxd.run("check").stdout
     assert all(words in said for words in ["no key column", "`key_column = ", "order: none", "could collide"]), said
+
+
+def test_two_inits_at_once_beside_the_old_worker(outboxd, db):
+    AGGREGATE.create(db, outboxd)
+    db.execute("""INSERT INTO outbox (id, aggregatetype, aggregateid, created_at)
+                  SELECT gen_random_uuid(), 't', 'key', now() + n * interval '1 s' FROM generate_series(1, 20000) n""")
+    with ThreadPoolExecutor(2) as pool:
+        inits = [pool.submit(outboxd.run, "init", "--yes", expect=None) for _ in range(2)]
+
+        def work_until_both_end():
+            db.execute("""UPDATE outbox SET published_at = now() WHERE id IN (
+                SELECT id FROM outbox WHERE published_at IS NULL ORDER BY created_at LIMIT 1 FOR UPDATE)""")
+            return all(init.done() for init in inits)
+
+        wait_for(work_until_both_end, "both inits", 60)
+    assert [(init.result().returncode, init.result().stderr) for init in inits] == [(0, "")] * 2
+    left = [row[0] for row in db.rows("SELECT id::text FROM outbox WHERE published_at IS NULL ORDER BY created_at")]
+    outboxd.drain()
+    assert arrived(outboxd) == left

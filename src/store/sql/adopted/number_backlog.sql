@@ -12,7 +12,6 @@ BEGIN
                   FROM {table} e WHERE e.outboxd_seq = 0 AND {pending}) waiting
             GROUP BY rank / 5000 ORDER BY rank / 5000
         LOOP
-            PERFORM pg_advisory_xact_lock(1869968482, 4);
             UPDATE {table} e SET outboxd_seq = n.number
             FROM (SELECT *, nextval('outboxd.backlog_seq') AS number
                   FROM unnest(outboxd_batch.relations, outboxd_batch.addresses, outboxd_batch.writers)
