@@ -14,12 +14,19 @@ static bool is_exhausted(const Event *event, const Gate *gate, Micros now)
             now - event->first_attempt_at >= gate->policy->retry_for);
 }
 
-static Fate judge_failed(Event *event, Gate *gate, GRand *random, Micros now)
+/* Once for each event. But a breaker starts closed, so one that last failed under an open breaker counts again after a
+ * restart or reload, until the destination has shown life. */
+static bool counts_toward_breaker(const Event *event, const Gate *gate, bool was_charged)
+{
+    return !event->failed_before || (!was_charged && !gate->has_seen_life);
+}
+
+static Fate judge_failed(Event *event, Gate *gate, bool was_charged, GRand *random, Micros now)
 {
     if (event->answer->destination_alive)
         gate_on_alive(gate);
     else
-        gate_on_failure(gate, now, !event->failed_before);
+        gate_on_failure(gate, now, counts_toward_breaker(event, gate, was_charged));
     event->failed_before = true;
     Micros delay = failure_backoff(gate->policy, event->view.attempts, random);
     if (gate->tripped)
@@ -41,12 +48,14 @@ static Fate judge_unavailable(Event *event, Gate *gate, GRand *random, Micros no
 
 static Fate judge_verdict(Event *event, Gate *gate, GRand *random, Micros now)
 {
+    bool was_charged = event->needs_token;
+    event->needs_token = false;
     switch (event->verdict) {
     case OUTBOXD_REJECTED:
         event->view.attempts++;
         return (Fate){FATE_DEAD, "rejected", 0};
     case OUTBOXD_FAILED:
-        return judge_failed(event, gate, random, now);
+        return judge_failed(event, gate, was_charged, random, now);
     case OUTBOXD_UNAVAILABLE:
         return judge_unavailable(event, gate, random, now);
     case OUTBOXD_THROTTLED:
@@ -62,7 +71,6 @@ static Fate judge_verdict(Event *event, Gate *gate, GRand *random, Micros now)
 
 Fate failure_judge(Event *event, Gate *gate, GRand *random, Micros now)
 {
-    event->needs_token = false;
     Fate fate = judge_verdict(event, gate, random, now);
     if (event->verdict == OUTBOXD_FAILED || event->verdict == OUTBOXD_UNAVAILABLE)
         fate.delay = MAX(fate.delay, event->answer->retry_after);

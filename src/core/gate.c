@@ -90,6 +90,7 @@ void gate_on_answered(Gate *gate)
 void gate_on_alive(Gate *gate)
 {
     gate->tripped = false;
+    gate->has_seen_life = true;
     gate->failures = 0;
     gate->cooldown = 0;
     if (gate->ramp < gate->policy->max_in_flight)

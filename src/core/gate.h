@@ -20,6 +20,7 @@ typedef struct {
     uint32_t ramp; /* The most that may be in flight now. */
 
     bool tripped;
+    bool has_seen_life;
     uint32_t failures; /* Since the last confirm. */
     uint32_t probes;   /* Since the breaker last opened. */
     Micros cooldown, probe_at;

@@ -158,3 +158,20 @@ def test_rate_limit_spaces_the_sends(outboxd, writer):
     outboxd.drain()
     sends = destination.sends()
     assert len(sends) == 51 and sends[-1].time - sends[5].time > 0.7
+
+
+def test_an_outage_of_failures_is_still_one_after_a_restart(outboxd, writer, db):
+    destination = Scripted(outboxd, max_attempts=3, retry_for="1ms", max_in_flight=1, breaker_threshold=3)
+    destination.answer_all("failed")
+    ids = writer.write(6, keys=6)
+    relay = outboxd.start()
+    wait_for(lambda: db.count("outboxd.parked WHERE failed_before AND NOT needs_token") == 6, "a probe with each")
+    assert relay.stop() == 0
+
+    before = len(destination.sends())
+    outboxd.start()
+    wait_for(lambda: len(destination.sends()) >= before + 14, "more failures")
+    assert outboxd.dead_letters() == []
+
+    destination.answer_all(None)
+    destination.wait_for(ids)
