@@ -14,6 +14,7 @@ typedef struct {
     char *relay;        /* As a literal. */
     GPtrArray *results; /* Of the last step's SELECTs. */
     bool cut_short;
+    bool abandoned; /* The step's connection was dropped after the rows that were wanted. */
 } Reading;
 
 static void reading_clear(Reading *reading)
@@ -31,13 +32,13 @@ static bool take_rows(Reading *reading, PGconn *connection, GError **error)
     size_t taken = 0, dropped = 0;
     bool succeeded = true;
     char *message;
-    for (int size; succeeded && (size = PQgetCopyData(connection, &message, false)) > 0; PQfreemem(message)) {
+    for (int size; succeeded && !reading->abandoned && (size = PQgetCopyData(connection, &message, false)) > 0;
+         PQfreemem(message)) {
         Event *event;
         if (read->events->len > 0 && taken >= read->max_bytes) {
             reading->cut_short = true;
             dropped += size;
-            succeeded = dropped <= MOST_BYTES_DROPPED ||
-                        fail(error, ERROR_FAILED, "events grew much larger; reading again in smaller steps");
+            reading->abandoned = dropped > MOST_BYTES_DROPPED;
         } else if (!row_decode(&decoder, message, size, &event)) {
             succeeded = fail(error, ERROR_SCHEMA, "a row of %s has an unexpected shape; run `outboxd check`",
                              reading->source->outbox->table);
@@ -58,6 +59,7 @@ static bool run_step(Reading *reading, const char *statements, GError **error)
         return false;
     g_autofree char *sql = g_strconcat(db_preamble(db), statements, "COMMIT", NULL);
     g_ptr_array_set_size(reading->results, 0);
+    reading->abandoned = false;
     bool succeeded = PQsendQuery(connection, sql) || db_check(db, NULL, error);
     for (PGresult *result; (result = PQgetResult(connection));) {
         ExecStatusType status = PQresultStatus(result);
@@ -66,9 +68,12 @@ static bool run_step(Reading *reading, const char *statements, GError **error)
             g_ptr_array_add(reading->results, result);
         else
             PQclear(result);
-        if (status == PGRES_COPY_OUT && !(succeeded = succeeded && take_rows(reading, connection, error)))
+        if (status == PGRES_COPY_OUT &&
+            (!(succeeded = succeeded && take_rows(reading, connection, error)) || reading->abandoned))
             break;
     }
+    if (reading->abandoned)
+        db_disconnect(db);
     return db_leave(db, succeeded) || outbox_explain_failure(reading->source->outbox, error);
 }
 
@@ -182,7 +187,7 @@ static bool read_pending(Reading *reading, GError **error)
         append_sample(sql, reading);
     if (!run_step(reading, sql->str, error))
         return false;
-    if (!samples && read->events->len) {
+    if ((!samples || reading->abandoned) && read->events->len) {
         samples = true;
         append_sample(g_string_truncate(sql, 0), reading);
         if (!run_step(reading, sql->str, error))
@@ -244,8 +249,8 @@ static bool record_in_hand(Reading *reading, GError **error)
 
 bool source_read(Db *db, const Source *source, const char *relay, Read *read, GError **error)
 {
-    g_auto(Reading)
-        reading = {db, source, read, sql_quote(relay), g_ptr_array_new_with_free_func((GDestroyNotify)PQclear), false};
+    g_auto(Reading) reading = {db, source, read, sql_quote(relay),
+                               .results = g_ptr_array_new_with_free_func((GDestroyNotify)PQclear)};
     return (!read->is_first || notice_restore(&reading, error)) &&
            (read->kind == READ_REVIEW ? review(&reading, error) : read_pending(&reading, error)) &&
            record_in_hand(&reading, error);

@@ -93,3 +93,12 @@ def test_memory_stays_bounded_under_large_events_and_their_mass_replay(outboxd, 
 
     assert relay.peak_memory < bound
     assert len(destination.ids()) == 2250
+
+
+def test_a_read_that_meets_much_larger_events_keeps_what_it_has(outboxd, db):
+    """If it started over, it would meet them again for as long as the transport sends nothing."""
+    outboxd.transport(plugin="file", path=os.devnull)
+    outboxd.configure({"outboxd": {"memory_limit": "2MB"}})
+    load(db, 400, payload="'small'")
+    load(db, 90, payload=f"repeat('x', {MB})")
+    assert "warning" not in outboxd.drain().stderr
