@@ -111,7 +111,8 @@ static Read *begin_pending_read(Route *route, Micros now)
 {
     const Cursor *cursor = &route->cursor;
     Read *read = begin_read(route, READ_PENDING, MIN(free_slots(route), route->limits.max_events / 3 + 1));
-    bool far_behind = (double)cursor->final - (double)cursor->floor > MOST_NUMBERS_A_READ;
+    /* Before the first sample, nothing tells how far behind it is. */
+    bool far_behind = read->is_first || (double)cursor->final - (double)cursor->floor > MOST_NUMBERS_A_READ;
     read->ceiling = far_behind ? cursor->floor + MOST_NUMBERS_A_READ : SEQ_END;
     read->any_parked = route->any_parked;
     read->expects_rows = route->more_pending || route->woken;

@@ -102,3 +102,16 @@ def test_a_read_that_meets_much_larger_events_keeps_what_it_has(outboxd, db):
     load(db, 400, payload="'small'")
     load(db, 90, payload=f"repeat('x', {MB})")
     assert "warning" not in outboxd.drain().stderr
+
+
+def test_no_statement_walks_the_whole_backlog_of_another_transport(outboxd, writer, db, pages):
+    """One that did would meet its deadline, again and again, once that backlog is large enough."""
+    destination = Scripted(outboxd, topics="ours")
+    db.execute("ALTER TABLE outboxd.outbox ALTER seq SET INCREMENT 100")  # A read spans a limited range of numbers.
+    load(db, 30_000)
+    ours = writer.write(topic="ours")
+    outboxd.start()
+    destination.wait_for(ours)
+    assert db.value("SELECT max(shared_blks_hit + shared_blks_read) FROM pg_stat_statements "
+                    "WHERE query LIKE 'COPY (%%' AND dbid = (SELECT oid FROM pg_database "
+                    "WHERE datname = current_database())") < table_pages(db) / 2
