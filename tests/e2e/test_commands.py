@@ -105,6 +105,18 @@ def test_skip_takes_an_event_out_of_a_relay_s_memory(outboxd, writer, db, on_dea
     assert "discard" in outboxd.run("show", skipped).stdout
 
 
+def test_an_event_that_is_skipped_while_it_is_sent_is_reported_once(outboxd, writer, db):
+    destination = Scripted(outboxd, reply_inbox="replies", timeout="1h", on_unknown="dead_letter")
+    outboxd.configure({"outboxd": {"shutdown_timeout": "4s"}})
+    [event] = writer.write(headers=script("hang"))
+    relay = outboxd.start()
+    wait_for(destination.sends, "the send")
+    outboxd.run("skip", event)
+    assert relay.stop() == 0
+    assert db.value("SELECT error FROM outboxd.parked") == "the send was cancelled"
+    assert db.count("outboxd.inbox") == 1
+
+
 def test_retry_now_ends_the_chosen_backoffs(outboxd, writer):
     destination = Scripted(outboxd, backoff_base="100d", backoff_cap="100d")
     ids = writer.write(2, keys=2, headers=script("failed confirmed"))

@@ -1,6 +1,7 @@
 -- $2: a JSON array, whose errors and responses are in base64. $3: dead letters hold their keys. $4: the reply inbox.
 WITH given AS (
-    SELECT seq, id, dead OR skipped AS dead, CASE WHEN skipped THEN 'skipped' ELSE class END AS class, attempts,
+    SELECT seq, id, dead OR was_dead AS dead, was_dead,
+           CASE WHEN was_dead AND NOT dead THEN 'skipped' ELSE class END AS class, attempts,
            first_attempt_us, failed_before, needs_token, may_have_arrived,
            now() + delay_us * interval '1 microsecond' AS next_attempt_at,
            outboxd.readable(decode(error, 'base64')) AS error, decode(response, 'base64') AS response,
@@ -10,7 +11,7 @@ WITH given AS (
         response text, correlation_id text),
         -- An operator who skipped the event meanwhile has the last word, but a replay must know of this attempt.
         LATERAL (SELECT EXISTS (SELECT FROM outboxd.parked p WHERE p.outbox = {outbox} AND p.seq = j.seq
-                                AND p.event_id = j.id AND p.state = 'dead' AND NOT j.dead) AS skipped) s
+                                AND p.event_id = j.id AND p.state = 'dead') AS was_dead) s
     WHERE (SELECT outboxd.fence($1))
 ), found AS (
     SELECT g.*, r.* FROM given g, LATERAL (
@@ -40,4 +41,4 @@ WITH given AS (
 ){record_failure}
 SELECT (SELECT count(*) FROM written),
        count(outboxd.report_dead_letter($4, id, key, topic, type, {transport}, class, error, response))
-FROM found WHERE dead AND $4::text IS NOT NULL AND seq IN (SELECT seq FROM written)
+FROM found WHERE dead AND NOT was_dead AND $4::text IS NOT NULL AND seq IN (SELECT seq FROM written)
