@@ -65,6 +65,20 @@ def test_text_leaves_as_utf8_whatever_the_database_encoding(postgres, tmp_path):
     db.drop()
 
 
+def test_stray_bytes_in_an_sql_ascii_database_fail_no_statement(postgres, tmp_path):
+    db = postgres.create_database("ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0")
+    outboxd = Outboxd(tmp_path, db.url)
+    outboxd.init()
+    outboxd.transport(plugin="file", path="/dev/null", reply_inbox="replies", keep_delivered="1d")
+    db.execute(r"INSERT INTO outboxd.outbox (topic, key, type, payload) "
+               r"SELECT s, s, s, s FROM convert_from('\x61fe', 'SQL_ASCII') s")
+    outboxd.drain(timeout=20)
+    assert db.count("outboxd.inbox") == 1
+    outboxd.run("resend", "--since", "1h", "--yes")
+    assert db.count() == 1
+    db.drop()
+
+
 @pytest.mark.parametrize("ending", ["commit", "rollback"])
 @pytest.mark.parametrize("meanwhile", [1, 10_000])
 def test_an_open_transaction_stalls_nothing_and_loses_nothing(outboxd, writer, db, ending, meanwhile):

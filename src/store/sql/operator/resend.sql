@@ -1,7 +1,7 @@
 -- $1: only count. An event that was sent again before is kept twice, and goes once, in its first place.
 WITH chosen AS (
     SELECT min(seq) AS seq FROM outboxd.delivered WHERE {chosen}
-    GROUP BY id, topic, key, sha256(coalesce(payload_bytes, convert_to(payload, 'UTF8')))
+    GROUP BY id, topic, key, sha256(coalesce(payload_bytes, outboxd.bytes_of(payload)))
 ), written AS (
     INSERT INTO outboxd.outbox (id, foreign_id, topic, key, type, payload, payload_bytes, foreign_headers, created_at)
     SELECT CASE WHEN is_uuid THEN id::uuid ELSE gen_random_uuid() END, CASE WHEN NOT is_uuid THEN id END, topic, key,

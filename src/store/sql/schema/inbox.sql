@@ -10,6 +10,11 @@ EXCEPTION WHEN character_not_in_repertoire OR untranslatable_character THEN
     RETURN NULL;
 END $$;
 
+-- SQL_ASCII holds any bytes, and converting it would raise an error for those that are not UTF-8.
+CREATE FUNCTION outboxd.bytes_of(content text) RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT convert_to(content, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN name 'SQL_ASCII' ELSE 'UTF8' END)
+$$;
+
 -- An id or key as text that fits an index. Different bytes never get the same label: \x starts only the made-up ones.
 CREATE FUNCTION outboxd.inbox_label(bytes bytea, as_text text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN length(bytes) > 1000 THEN E'\\xsha256:' || encode(sha256(bytes), 'hex')
@@ -24,7 +29,7 @@ $$;
 
 CREATE FUNCTION outboxd.form_unescape(escaped text) RETURNS text LANGUAGE sql STABLE STRICT AS $$
     SELECT coalesce(outboxd.text_or_null(bytes), E'\\x' || encode(bytes, 'hex'), '')
-    FROM (SELECT string_agg(coalesce(decode(part[1], 'hex'), convert_to(part[2], 'UTF8')), '' ORDER BY n) AS bytes
+    FROM (SELECT string_agg(coalesce(decode(part[1], 'hex'), outboxd.bytes_of(part[2])), '' ORDER BY n) AS bytes
           FROM regexp_matches(replace(escaped, '+', ' '), '%([0-9A-Fa-f]{2})|([^%]+|%)', 'g')
                WITH ORDINALITY AS parts (part, n)) AS decoded
 $$;
@@ -57,7 +62,7 @@ BEGIN
     END IF;
     INSERT INTO outboxd.seen (consumer, message_id)
     VALUES (first_time.consumer,
-            outboxd.inbox_label(convert_to(first_time.message_id, 'UTF8'), first_time.message_id))
+            outboxd.inbox_label(outboxd.bytes_of(first_time.message_id), first_time.message_id))
     ON CONFLICT DO NOTHING;
     RETURN FOUND;
 END $$;
@@ -160,8 +165,8 @@ END $$;
 -- Stores one message. Returns false for a duplicate.
 CREATE FUNCTION outboxd.inbox_put(inbox text, message_id text, key text, payload bytea, headers jsonb)
 RETURNS boolean LANGUAGE sql AS $$
-    SELECT outboxd.inbox_store(inbox, ARRAY[convert_to(message_id, 'UTF8')], ARRAY[convert_to(key, 'UTF8')],
-                               ARRAY[payload], ARRAY[convert_to(headers::text, 'UTF8')], NULL) = 1
+    SELECT outboxd.inbox_store(inbox, ARRAY[outboxd.bytes_of(message_id)], ARRAY[outboxd.bytes_of(key)],
+                               ARRAY[payload], ARRAY[outboxd.bytes_of(headers::text)], NULL) = 1
 $$;
 
 -- ---- Workers ----
@@ -279,7 +284,7 @@ CREATE FUNCTION outboxd.inbox_erase(key text) RETURNS bigint LANGUAGE sql AS $$
         UPDATE outboxd.inbox m
         SET quarantined_at = NULL, processed_at = coalesce(m.processed_at, now()), emptied = true,
             key = NULL, payload = NULL, payload_bytes = NULL, headers = NULL, last_error = NULL
-        WHERE m.key IN ($1, outboxd.inbox_label(convert_to($1, 'UTF8'), $1)) RETURNING 1)
+        WHERE m.key IN ($1, outboxd.inbox_label(outboxd.bytes_of($1), $1)) RETURNING 1)
     SELECT count(*) FROM erased
 $$;
 
