@@ -6,6 +6,8 @@
 #include <ini.h>
 #include <stdio.h>
 
+#define NO_BREAK_SPACE "\xC2\xA0"
+
 enum {
     LARGEST_FILE_BYTES = 4 << 20,
     MOST_KEYS = 1000,
@@ -108,6 +110,12 @@ static int on_key(void *data, const char *section G_GNUC_UNUSED, const char *key
     if (!separator || !*key || strpbrk(key, " \t/@"))
         return false;
     g_autofree char *value = value_of(separator + 1, is_quoted_table(parser->section, key, separator + 1));
+    /* Both would pass for part of the value, and nobody who reads the file would see why. */
+    const char *bare = separator[1 + strspn(separator + 1, " \t")] == '"' ? "" : value;
+    if (strstr(key, NO_BREAK_SPACE) || strstr(bare, NO_BREAK_SPACE))
+        return fail_on_line(parser, "this line has a no-break space; type a plain one, or put the value in quotes");
+    if (g_regex_match_simple("(^|\\s)#\\s", bare, G_REGEX_RAW, 0))
+        return fail_on_line(parser, "after a value, only ; starts a comment; use that, or put the value in quotes");
     section_add(parser->section, key, value, parser->line_number);
     return true;
 }

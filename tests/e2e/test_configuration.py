@@ -35,7 +35,8 @@ def test_the_reference_has_exactly_the_daemon_s_keys_and_defaults():
 def test_every_key_of_a_plugin_is_in_the_manual(plugin):
     text = "".join((ROOT / f"docs/{page}.md").read_text() for page in PAGES[plugin])
     keys = {key.rstrip("*") for _, key, _ in options(next(PREFIX.rglob(f"{plugin}.so")))}
-    assert keys and [key for key in keys if not re.search(rf"`{re.escape(key)}(?<=\.)|`{re.escape(key)}[` ]", text)] == []
+    assert keys
+    assert [key for key in keys if not re.search(rf"`{re.escape(key)}((?<=\.)|[` ])", text)] == []
 
 
 def test_the_manual_names_every_command_and_option(bare_outboxd):
@@ -62,6 +63,15 @@ def test_another_encoding_is_refused_with_its_line(tmp_path, encoding, line):
     outboxd = Outboxd(tmp_path, "")
     outboxd.ini.write_bytes(INI.encode(encoding))
     assert re.search(f"outboxd.ini:{line}: .*UTF-8", outboxd.run("check", "--offline", expect=2).stderr)
+
+
+@pytest.mark.parametrize("topics, complaint", [("a,\u00a0b", "no-break space"), ("a  # not *", "only ; starts")])
+def test_what_would_pass_for_part_of_a_value_needs_quotes(tmp_path, topics, complaint):
+    outboxd = Outboxd(tmp_path, "")
+    outboxd.transport(plugin="file", topics=topics)
+    assert re.search(f"outboxd.ini:6: .*{complaint}", outboxd.run("check", "--offline", expect=2).stderr)
+    outboxd.transport(topics=f'"{topics}"')
+    assert f"sends {topics} through" in outboxd.run("check", "--offline").stdout
 
 
 def test_a_rotated_password_is_picked_up_on_reconnect_and_never_shown(tmp_path):
