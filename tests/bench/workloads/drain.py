@@ -59,7 +59,8 @@ def held_keys(bench: Bench) -> Iterator[Contenders]:
         side.outboxd.drain(expect=1, timeout=600)
         side.outboxd.ini.write_text(kafka_ini)
         figures = drain(bench, side, events)
-        side.outboxd.wait_for_status(dead_letters=keys, held=keys, pending=0)
+        side.outboxd.wait_for_status(dead_letters=keys, pending=0)  # So many held events are only estimated.
+        assert side.database.count("outboxd.outbox WHERE topic = 'held'") == 2 * keys
         return figures
 
     yield race(bench, Events(bench.scaled(MILLION)), play, entrants={OURS: our_side})
