@@ -9,6 +9,7 @@ import pytest
 
 from support import free_port, holds_for, read_json_lines, wait_for
 from support.scripted import Scripted, script
+from support.shapes import SHAPES
 
 HOSTILE = "o'Brien\\ {table} %s ş\""
 
@@ -143,6 +144,20 @@ def test_an_event_that_may_have_arrived_keeps_its_doubt_and_its_wait(outboxd, wr
     assert [send.may_have_arrived for send in destination.sends()] == [False, True]
 
 
+def test_an_event_skipped_in_a_relay_s_hand_is_in_doubt_and_keeps_its_place(outboxd, writer, db):
+    destination = Scripted(outboxd, on_unknown="dead_letter")
+    ids = writer.write(3)
+    db.execute("INSERT INTO outboxd.doubt VALUES ('outboxd.outbox', 'main', gen_random_uuid(), '{[1,3]}')")
+    outboxd.run("skip", ids[1])
+    db.execute("DELETE FROM outboxd.doubt WHERE relay IS NOT NULL")
+    outboxd.run("dlq", "replay", ids[1])
+    assert db.rows("SELECT state FROM outboxd.parked") == [("cleared",)]
+    outboxd.drain(expect=1)
+    outboxd.run("dlq", "replay", "--class", "unknown", ids[1])
+    outboxd.drain()
+    assert destination.ids() == ids
+
+
 def test_replay_with_corrections(outboxd, writer, tmp_path):
     Scripted(outboxd)
     [bad] = writer.write(payload="bad", headers={**script("rejected"), "Alias": "old", "kept": "yes"})
@@ -235,10 +250,34 @@ def test_retention_removes_only_what_is_past_a_written_limit(outboxd, writer, db
     outboxd.drain(expect=1)
 
     assert destination.ids() == held
-    assert db.rows("SELECT topic, count(*) FROM outboxd.delivered GROUP BY 1 ORDER BY 1") == [("events", 3), ("invoices", 2)]
+    assert db.rows("SELECT topic, count(*) FROM outboxd.delivered GROUP BY 1 ORDER BY 1") == \
+        [("events", 3), ("invoices", 2)]
     assert sorted((letter["topic"], letter["key"]) for letter in outboxd.dead_letters()) == \
         [("events", "key1"), ("invoices", "key0"), ("invoices", "key1")]
     assert [entry["by"] for entry in as_json(outboxd, "history") if entry["action"] == "discard"] == ["retention"]
+
+
+@pytest.mark.parametrize("shape", ["aggregate", "awkward", "partitioned"])
+def test_the_commands_serve_an_adopted_table(outboxd, db, role, shape):
+    destination = Scripted(outboxd, backoff_base="100d", backoff_cap="100d", keep_delivered="1d")
+    writer = SHAPES[shape].create(db, outboxd)
+    outboxd.init("--url", db.url, "--relay", role)
+    first, skipped, last = writer.write(3)
+    destination.answer_all("failed")
+    outboxd.start()
+    outboxd.wait_for_status(pending=3, retrying=1)
+    outboxd.run("skip", skipped)
+    assert [event["state"] for event in as_json(outboxd, "list", "--outbox", "legacy")] == ["retrying", "held"]
+    destination.answer_all("confirmed")
+    outboxd.run("retry-now")
+    outboxd.wait_for_status(pending=0, held=1, dead_letters=1)
+    outboxd.run("dlq", "discard", "--all", "--yes")
+    outboxd.wait_for_status(pending=0, held=0)
+    assert [event["state"] for event in as_json(outboxd, "show", last, "--payload")["events"]] == ["delivered"] * 2
+    outboxd.run("resend", first)
+    wait_for(lambda: destination.ids() == [first, last, first], "the repeat")
+    assert "still have 3 rows" in outboxd.run("erase", "--key", "key", "--yes").stdout
+    assert "legacy" in outboxd.run("check").stdout
 
 
 def test_check_shows_every_fault_with_its_remedy(outboxd, db, role, tmp_path):
@@ -267,7 +306,8 @@ def test_a_writer_can_publish_and_nothing_else(outboxd, db, role):
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 connection.execute(statement)
     with db.connect(role, autocommit=True) as connection:
-        for statement in ("DELETE FROM outboxd.action", "UPDATE outboxd.action SET actor = ''", "TRUNCATE outboxd.outbox",
+        for statement in ("DELETE FROM outboxd.action", "UPDATE outboxd.action SET actor = ''",
+                          "TRUNCATE outboxd.outbox",
                           "UPDATE outboxd.delivered SET payload = ''", "DELETE FROM outboxd.transport",
                           "UPDATE outboxd.schema_version SET version = 9", "CREATE TABLE outboxd.mine ()"):
             with pytest.raises(psycopg.errors.InsufficientPrivilege):

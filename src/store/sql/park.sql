@@ -36,7 +36,8 @@ WITH given AS (
 ), resolved AS (
     -- The doubt moves to the parked row, where a replay can lift it.
     UPDATE outboxd.doubt d SET seqs = d.seqs - mine.seqs
-    FROM (SELECT range_agg(int8range(seq, seq, '[]')) AS seqs FROM found WHERE may_have_arrived) mine
+    FROM (SELECT range_agg(int8range(seq, seq, '[]')) AS seqs FROM found JOIN written USING (seq)
+          WHERE may_have_arrived) mine
     WHERE d.outbox = {outbox} AND d.relay IS NULL AND d.seqs && mine.seqs
 ){record_failure}
 SELECT (SELECT count(*) FROM written),

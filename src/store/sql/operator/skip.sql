@@ -1,9 +1,7 @@
 -- $1: who. $2: by transport, {"continues": its dead letters hold no key, "reply_inbox"}.
 WITH found AS (
     SELECT r.*, 'skipped' AS class, coalesce(p.attempts, 0) AS attempts, now() AS next_attempt_at,
-           concat_ws('; the last error was: ', 'skipped by ' || $1, p.error) AS error, $2::json -> r.transport AS settings,
-           coalesce(p.may_have_arrived, false) OR EXISTS (
-               SELECT FROM outboxd.doubt d WHERE d.outbox = {outbox} AND r.seq <@ d.seqs) AS may_have_arrived
+           concat_ws('; the last error was: ', 'skipped by ' || $1, p.error) AS error, $2::json -> r.transport AS settings
     FROM (SELECT {seq}::bigint AS seq, {id} AS id, {topic} AS topic, {key} AS key, {type} AS type, {lane} AS lane,
                  {transport_name} AS transport
           FROM {table} e WHERE {pending} AND {chosen}) r
@@ -11,14 +9,20 @@ WITH found AS (
     WHERE p.state IS DISTINCT FROM 'dead'
 ), written AS (
     INSERT INTO outboxd.parked AS p (outbox, seq, event_id, topic, key, lane, transport, state, releasing, class, error,
-                                     attempts, may_have_arrived)
+                                     attempts)
     SELECT {outbox}, seq, id, topic, key, lane, transport, 'dead', coalesce(settings ->> 'continues' = 'true', false),
-           class, error, attempts, may_have_arrived
+           class, error, attempts
     FROM found
     ON CONFLICT (outbox, seq) DO UPDATE SET
         (event_id, topic, key, lane, state, holds, releasing, class, error, may_have_arrived, parked_at) =
         (excluded.event_id, excluded.topic, excluded.key, excluded.lane, 'dead', true, excluded.releasing,
-         excluded.class, excluded.error, excluded.may_have_arrived OR p.may_have_arrived AND p.state <> 'cleared', now())
+         excluded.class, excluded.error, p.may_have_arrived AND p.state <> 'cleared', now())
+), doubted AS (
+    -- A relay that has it in hand may be sending it. That doubt cannot go on the parked row: a replay would make the
+    -- row a retry, which only the head of a key may be.
+    INSERT INTO outboxd.doubt (outbox, seqs)
+    SELECT {outbox}, int8multirange(int8range(seq, seq, '[]')) FROM found
+    WHERE EXISTS (SELECT FROM outboxd.doubt d WHERE d.outbox = {outbox} AND d.relay IS NOT NULL AND seq <@ d.seqs)
 ), recorded AS (
     INSERT INTO outboxd.action (actor, action, outbox, transport, event_id, topic, key)
     SELECT $1, 'skip', {outbox}, transport, id, topic, key FROM found
