@@ -1,5 +1,6 @@
 """What can happen to the database, the disk and the clock under a running relay."""
 
+import contextlib
 import resource
 import sysconfig
 import uuid
@@ -8,7 +9,7 @@ import psutil
 import psycopg
 import pytest
 
-from support import TcpProxy, holds_for, wait_for
+from support import Database, Postgres, TcpProxy, holds_for, wait_for
 from support.outboxd import read_json_lines
 from support.scripted import Scripted, script
 
@@ -161,3 +162,26 @@ def test_a_relay_s_wall_clock_may_jump(outboxd, writer, db):
     assert max(years) - min(years) >= 9, "the clock did jump"
     assert "lease not renewed" not in relay.log
     writer.check(destination.ids())
+
+
+@pytest.mark.private_postgres()
+def test_nothing_more_is_sent_while_read_only_and_a_writable_server_is_found(outboxd, writer, db):
+    destination = Scripted(outboxd, rate_limit="100/s")
+    writer.write(400, keys=20)
+    with Postgres(standby_of=db.cluster) as standby, TcpProxy(db.cluster.port) as proxy:
+        outboxd.configure({"database": {"url": db.url_for(port=proxy.port)}, "outboxd": {"lease": "1s"}})
+        relay = outboxd.start()
+        wait_for(destination.sends, "the first sends")
+        db.execute("ALTER SYSTEM SET default_transaction_read_only = on")
+        db.execute("SELECT pg_reload_conf()")
+        wait_for(lambda: "sending stops" in relay.log.partition("read-only")[2], "the lease to run out")
+        sent = len(destination.sends())
+        holds_for(0.5, lambda: len(destination.sends()) <= sent + 1 < 400, "the silence")
+
+        standby.admin.execute("SELECT pg_promote()")
+        proxy.target_port = standby.port
+
+        with contextlib.closing(Database(standby, db.name)) as promoted:
+            wait_for(lambda: promoted.count() == 0, "the rest")
+        assert relay.stop() == 0
+    writer.check(destination.ids(), max_duplicates=None)

@@ -39,7 +39,8 @@ def test_destination_down(outboxd, writer):
     destination.answer_all("unavailable")
     writer.write(5)
     relay = outboxd.start()
-    assert re.search("main.*breaker is open; 5 events.*as scripted.*`outboxd retry-now`", problem(outboxd, "breaker_open"))
+    assert re.search("main.*breaker is open; 5 events.*as scripted.*`outboxd retry-now`",
+                     problem(outboxd, "breaker_open"))
     outboxd.run("status", "--check", expect=1)
     destination.answer_all("confirmed")
     outboxd.run("retry-now")
@@ -53,7 +54,8 @@ def test_poison_event(outboxd, writer):
     [poison] = writer.write(headers=script("rejected"))
     writer.write(2)
     outboxd.start()
-    assert re.search(f"2 events held.*{poison}: as scripted.*`outboxd dlq discard ID`", problem(outboxd, "dead_letters"))
+    assert re.search(f"2 events held.*{poison}: as scripted.*`outboxd dlq discard ID`",
+                     problem(outboxd, "dead_letters"))
     outboxd.run("dlq", "discard", poison, "--yes")
     wait_until_well(outboxd)
     writer.check(destination.ids(), excused=[poison])
