@@ -13,7 +13,7 @@ void text_append_json(GString *out, const char *text, size_t size)
         copied = at + 1;
         const char *known = c ? strchr(plain, c) : NULL;
         if (known)
-            g_string_append_len(out, (char[]){'\\', escaped[known - plain]}, 2);
+            g_string_append_len(out, ((char[]){'\\', escaped[known - plain]}), 2);
         else
             g_string_append_printf(out, "\\u%04X", c);
     }

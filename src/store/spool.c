@@ -226,7 +226,8 @@ static outboxd_bytes merge_headers(Spool *spool, const PgoutputMessage *insert)
         outboxd_bytes value = expand(spool, header->pieces, insert);
         if (!value.data)
             continue;
-        g_string_append(g_string_append(json, json->len > 1 ? ", " : ""), header->label);
+        g_string_append(json, json->len > 1 ? ", " : "");
+        g_string_append(json, header->label);
         text_append_json(json, value.data, value.size);
         g_string_append_c(json, '"');
     }
@@ -306,7 +307,7 @@ bool spool_add(Spool *spool, const PgoutputMessage *insert, int64_t committed_at
         return fail(error, ERROR_FAILED, "PostgreSQL streamed a row that does not fit its description");
     GString *batch = spool->batch;
     size_t start = batch->len;
-    g_string_append_len(batch, (const char[]){0, ROW_FIELDS}, 2);
+    g_string_append_len(batch, ((const char[]){0, ROW_FIELDS}), 2);
 
     static const char nil_uuid[UUID_BYTES];
     char uuid[UUID_BYTES];

@@ -130,7 +130,8 @@ static void *mark_batches(void *db)
         }
         g_autoptr(GString) addresses = g_string_new("{");
         for (int row = 0; row < PQntuples(batch->rows); row++) {
-            g_string_append(g_string_append(addresses, row ? ",\"" : "\""), PQgetvalue(batch->rows, row, CTID));
+            g_string_append(addresses, row ? ",\"" : "\"");
+            g_string_append(addresses, PQgetvalue(batch->rows, row, CTID));
             g_string_append_c(addresses, '"');
         }
         execute(db, "UPDATE outbox SET published_at = now() WHERE ctid = ANY ((SELECT $1::tid[])::tid[])",
