@@ -8,7 +8,6 @@ import time
 import urllib.request
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from support import HOST, Database, Postgres, TcpProxy, Writer, captured, free_port, holds_for, wait_for
@@ -264,7 +263,7 @@ def test_after_a_failover_it_goes_on_from_17_and_names_the_gap_before(outboxd, w
     if synchronises:
         db.execute("SELECT pg_create_physical_replication_slot('standby', true)")
         db.cluster.restart({"synchronized_standby_slots": "standby"})
-        settings["primary_slot_name"] = "standby"
+        settings.update(primary_slot_name="standby", sync_replication_slots="on")
     with Postgres(settings, standby_of=db.cluster) as standby, \
             contextlib.closing(Database(standby, db.name)) as promoted:
         relay = outboxd.start()
@@ -273,10 +272,8 @@ def test_after_a_failover_it_goes_on_from_17_and_names_the_gap_before(outboxd, w
             if synchronises:
                 def is_copied():
                     db.execute("SELECT pg_log_standby_snapshot()")
-                    with contextlib.suppress(psycopg.errors.ObjectNotInPrerequisiteState):
-                        promoted.execute("SELECT pg_sync_replication_slots()")
                     return promoted.rows("SELECT FROM pg_replication_slots WHERE synced AND NOT temporary")
-                wait_for(is_copied, "the standby to have the slot")
+                wait_for(is_copied, "the standby to have the slot", 90)
             assert relay.stop() == 0
             count = len(writer.ledger.committed_ids)
             wait_for(lambda: len(writer.ledger.committed_ids) > count + 20, "events that no relay has seen")
