@@ -75,7 +75,8 @@ def test_streamed_rows_equal_existing_rows_whatever_the_names_and_values(outboxd
     db.execute(f'CREATE SCHEMA "my-app"; CREATE TABLE {table} (n serial, id text, "offset" char(8), "Kind" text, '
                "payload bytea, headers text)")
     outboxd.configure({"outbox legacy": {"table": f'"{table}"', "key_column": "offset", "topic": "a.{Kind}.z",
-                                         "header.kind": "<{Kind}>", "header.fixed": 'a"b', "publication": "It's \\ $$"}})
+                                         "header.kind": "<{Kind}>", "header.fixed": 'a"b',
+                                         "publication": "It's \\ $$"}})
     rows = [("17", "k", 'q"\\\n', b"\x00\xff", '{"a": 1.10, "b": "ü"}'), (str(uuid.uuid4()), "k", "x", b"", " { } "),
             (str(uuid.uuid4()).upper(), "k", None, None, None), ("big", "k", "x", bytes(range(256)) * 8000, "null"),
             ("own", "k", "x", b"text", '{"kind": "own"}'), ("blank", "k", "x", b"text", "")]
@@ -166,7 +167,8 @@ def test_a_poison_event_stops_one_key_and_is_replayed_with_its_headers(outboxd, 
     assert outboxd.status()["held"] == 1
     outboxd.run("dlq", "replay", "1", "--header", "mended=yes")
     outboxd.run("dlq", "replay", "4", "--header", "added=yes")
-    assert db.value("SELECT headers FROM outboxd.outbox WHERE foreign_id = '4'") == {**script("rejected"), "added": "yes"}
+    assert db.value("SELECT headers FROM outboxd.outbox WHERE foreign_id = '4'") == {
+        **script("rejected"), "added": "yes"}
     outboxd.drain(expect=None)
     assert [event_id for event_id in destination.ids() if event_id != "4"] == ["3", "1", "2"]
 
@@ -198,7 +200,8 @@ def test_an_owner_without_replication_has_the_relays_role_create_the_slot(outbox
 
 @pytest.mark.parametrize("sabotage, complaint", [
     ("SELECT pg_drop_replication_slot('{slot}')", "is gone"),
-    ("SELECT pg_drop_replication_slot('{slot}'), pg_create_logical_replication_slot('{slot}', 'pgoutput')", "recreated"),
+    ("SELECT pg_drop_replication_slot('{slot}'), pg_create_logical_replication_slot('{slot}', 'pgoutput')",
+     "recreated"),
     ("SELECT pg_replication_slot_advance('{slot}', pg_current_wal_flush_lsn())", "read by another program"),
     ("DROP PUBLICATION outboxd_legacy", "does not publish"),
     (f"DROP TABLE outbox; {captured.TABLE}", "does not publish"),

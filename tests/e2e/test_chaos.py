@@ -134,7 +134,8 @@ def measure(stage):
     relay = psutil.Process(stage.relays[0].pid)
     tables = stage.db.value("SELECT sum(pg_total_relation_size(oid)) FROM pg_class "
                             "WHERE relnamespace = 'outboxd'::regnamespace AND relkind = 'r'")
-    return {"memory_mb": relay.memory_info().rss / 1e6, "descriptors": relay.num_fds(), "tables_mb": float(tables) / 1e6}
+    return {"memory_mb": relay.memory_info().rss / 1e6, "descriptors": relay.num_fds(),
+            "tables_mb": float(tables) / 1e6}
 
 
 def check_trends(samples):

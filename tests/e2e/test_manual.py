@@ -60,5 +60,6 @@ def test_the_sample_ini_file_is_valid_once_uncommented(bare_outboxd, tmp_path):
     bare_outboxd.run("run", expect=2)
 
     (tmp_path / "rabbit.password").write_text("secret\n")
-    bare_outboxd.ini.write_text(re.sub(r"^;(?=\S)", "", sample, flags=re.M).replace("/etc/outboxd/conf.d", str(tmp_path)))
+    uncommented = re.sub(r"^;(?=\S)", "", sample, flags=re.M)
+    bare_outboxd.ini.write_text(uncommented.replace("/etc/outboxd/conf.d", str(tmp_path)))
     bare_outboxd.run("check", "--offline")
