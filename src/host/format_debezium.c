@@ -41,10 +41,14 @@ static Schema value_schema(ColumnForms forms, const outboxd_event *event)
 
 static void append_schema(GString *out, Schema schema)
 {
-    g_string_append(g_string_append(out, "{\"type\":\""), schema.type);
+    g_string_append(out, "{\"type\":\"");
+    g_string_append(out, schema.type);
     g_string_append(out, schema.optional ? "\",\"optional\":true" : "\",\"optional\":false");
-    if (schema.name)
-        g_string_append(g_string_append(g_string_append(out, ",\"name\":\""), schema.name), "\",\"version\":1");
+    if (schema.name) {
+        g_string_append(out, ",\"name\":\"");
+        g_string_append(out, schema.name);
+        g_string_append(out, "\",\"version\":1");
+    }
     g_string_append_c(out, '}');
 }
 
