@@ -10,7 +10,7 @@ from .. import debezium
 from ..broker import Stream
 from ..events import TOPIC_PREFIX, Events
 from ..framework import OURS, POSTGRES_SETTINGS, Bench, Contenders, workload
-from ..sides import ENTRANTS, Conditions, Side, distant, drain, is_settled, race
+from ..sides import ENTRANTS, Conditions, Entrant, Side, distant, drain, is_settled, race
 from .live import time_arrivals
 
 
@@ -35,7 +35,7 @@ def capturing_side(bench: Bench, events: Events, conditions: Conditions) -> Iter
         outboxd.close()
 
 
-CAPTURERS = {**ENTRANTS, OURS: capturing_side}
+CAPTURERS: dict[str, Entrant] = {**ENTRANTS, OURS: capturing_side}
 
 
 @workload("capture", "Capture 300-byte events from the WAL, 10,000 keys")
