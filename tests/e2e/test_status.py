@@ -12,6 +12,7 @@ import pytest
 
 from support import wait_for
 from support.scripted import Scripted, script
+from support.shapes import PARTITIONED
 
 
 def problem(outboxd, kind):
@@ -159,11 +160,21 @@ def test_a_large_backlog_is_estimated_from_a_bounded_number_of_rows(outboxd, db)
                "now() - CASE WHEN n = 1 THEN interval '1h' ELSE '0' END FROM generate_series(1, 300000) n")
     status = outboxd.status()
     assert status["estimated"]
-    assert status["pending"] == pytest.approx(225_000, rel=0.2) and status["unrouted"] == pytest.approx(75_000, rel=0.2)
+    assert status["pending"] == pytest.approx(225_000, rel=0.03)
+    assert status["unrouted"] == pytest.approx(75_000, rel=0.1)
     assert 3600 <= status["oldest_pending_seconds"] < 3700
     counted = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'outbox'"
     assert wait_for(lambda: db.value(counted), "the statistics") < 100_000
     assert "estimated" in outboxd.run("status").stdout
+
+
+def test_a_partitioned_table_with_a_history_is_estimated_too(outboxd, db):
+    Scripted(outboxd)
+    PARTITIONED.create(db, outboxd)
+    outboxd.init()
+    db.execute("INSERT INTO events (id, topic, sent) SELECT gen_random_uuid(), 't', n <= 30000 "
+               "FROM generate_series(1, 90000) n")
+    assert outboxd.status().items() >= {"estimated": True, "pending": pytest.approx(60_000, rel=0.05)}.items()
 
 
 def test_watch_prints_a_line_of_json_each_time(outboxd, writer):

@@ -15,13 +15,13 @@ from ..events import Events, install_pool
 from ..framework import OURS, Bench, Contenders, Figures, workload
 
 
-def median_ms(action: Callable[[], object], rest: Callable[[float], float] = lambda _: 0) -> float:
+def median_ms(action: Callable[[], object], rest_s: float = 0) -> float:
     times = []
-    for _ in range(5):
+    for _ in range(3):
+        time.sleep(rest_s)
         start = time.monotonic()
         action()
         times.append(time.monotonic() - start)
-        time.sleep(rest(times[-1]))
     return statistics.median(times) * 1000
 
 
@@ -47,9 +47,8 @@ def incident(bench: Bench) -> Iterator[Contenders]:
             outboxd.start().wait_for_log("paused")
             status = outboxd.status()
             assert status["dead_letters"] == dead and scrape(port)["outboxd_database_up"] == 1
-            # Scrapes that follow closely are answered from the last reading, which would flatter them.
-            time.sleep(2)
-            figures = {"scrape_ms": median_ms(lambda: scrape(port), lambda took: 10 * took),
+            # A reading of the database can answer the scrapes of the next ten seconds, which would flatter them.
+            figures = {"scrape_ms": median_ms(lambda: scrape(port), rest_s=10.1),
                        "status_ms": median_ms(outboxd.status),
                        "estimate_off_percent": abs(status["pending"] / pending - 1) * 100}
             start = time.monotonic()

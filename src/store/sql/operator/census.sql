@@ -4,8 +4,10 @@ WITH size AS MATERIALIZED (
     SELECT count(*) > $1::integer AS large
     FROM (SELECT FROM {table} e WHERE {pending} ORDER BY {seq} LIMIT $1::integer + 1) first
 ), sampling AS MATERIALIZED (
-    SELECT least(1, $3::float8 * current_setting('block_size')::integer / greatest(1, pg_relation_size({outbox}), (
-        SELECT sum(pg_relation_size(relid)) FROM pg_partition_tree({outbox})))) AS share
+    -- Every so many pages, of each partition. TABLESAMPLE would draw their number at random, and so blur the estimate.
+    SELECT greatest(1, least(sum(pages) / $3::integer, max(pages) / 8))::bigint AS stride, max(pages) AS pages
+    FROM (SELECT pg_relation_size(relid) / current_setting('block_size')::integer AS pages
+          FROM (SELECT {outbox}::regclass AS relid UNION SELECT relid FROM pg_partition_tree({outbox})) parts) sizes
 ), oldest AS MATERIALIZED (
     SELECT {counted} FROM {table} e WHERE {pending}
     ORDER BY {seq} LIMIT (SELECT CASE WHEN large THEN $2::integer ELSE $1::integer END FROM size)
@@ -14,12 +16,16 @@ WITH size AS MATERIALIZED (
 ), seen AS MATERIALIZED (
     SELECT *, 1 AS weight FROM oldest
     UNION ALL SELECT *, 1 FROM newest
-    UNION ALL SELECT {counted}, (SELECT 1 / share FROM sampling)
-    FROM {table} e TABLESAMPLE SYSTEM ((SELECT 100 * share FROM sampling)) REPEATABLE (0)
-    WHERE (SELECT large FROM size) AND coalesce({pending} AND {seq} > (SELECT max(seq) FROM oldest)
-                                                AND {seq} < (SELECT min(seq) FROM newest), false)
+    UNION ALL
+    SELECT sampled.*, stride FROM sampling, generate_series(stride / 2, pages - 1, stride) AS outboxd_page, LATERAL (
+        SELECT {counted} FROM {table} e
+        WHERE e.ctid >= (SELECT format('(%s,0)', outboxd_page)::tid)
+          AND e.ctid < (SELECT format('(%s,0)', outboxd_page + 1)::tid)
+          AND coalesce({pending} AND {seq} > (SELECT max(seq) FROM oldest) AND {seq} < (SELECT min(seq) FROM newest), false)
+        OFFSET 0) sampled
+    WHERE (SELECT large FROM size)
 )
-SELECT transport, state, round(sum(weight))::bigint, extract(epoch FROM now() - min(created_at)),
+SELECT transport, state, sum(weight)::bigint, extract(epoch FROM now() - min(created_at)),
        to_json((array_agg(DISTINCT left(topic, 200)) FILTER (WHERE state = 'unrouted'))[1:5]), (SELECT large FROM size)
 FROM seen WHERE state <> 'dead' GROUP BY 1, 2
 UNION ALL
