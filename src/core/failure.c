@@ -72,8 +72,8 @@ static Fate judge_verdict(Event *event, Gate *gate, GRand *random, Micros now)
 Fate failure_judge(Event *event, Gate *gate, GRand *random, Micros now)
 {
     Fate fate = judge_verdict(event, gate, random, now);
-    if (event->verdict == OUTBOXD_FAILED || event->verdict == OUTBOXD_UNAVAILABLE)
-        fate.delay = MAX(fate.delay, event->answer->retry_after);
+    /* A throttle's too: the gate's wait ends with this relay, and the event's request may outlast it. */
+    fate.delay = MAX(fate.delay, event->answer->retry_after);
     /* Only the database can carry a doubt past a rewind or a restart. */
     if (fate.kind == FATE_REQUEUE && event->view.may_have_arrived && policy_tracks_doubt(gate->policy))
         fate.kind = FATE_WAIT;

@@ -154,6 +154,18 @@ def test_absent_is_not_believed_while_the_request_may_still_run(outboxd, db, wri
     assert_each_issued_once(db, writer, integrator, documents)
 
 
+def test_a_gateway_s_retry_after_does_not_shorten_that_wait_for_the_next_relay(outboxd, db, writer, integrator):
+    integrator.install_example(outboxd, "invoice-multipart", timeout="1h", **QUICK)
+    outboxd.configure({"outboxd": {"shutdown_timeout": "10s"}})
+    integrator.respond = lambda _: Reply(504, "", {"Retry-After": "1"})
+    publish(writer)
+    relay = outboxd.start()
+    wait_for(lambda: db.count("outboxd.parked"), "the answer")
+    relay.stop()
+    outboxd.start().wait_for_log("lanes")
+    holds_for(0.5, lambda: len(integrator.requests) == 1, "the wait")
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=["crash", "deploy"])
 def test_the_next_relay_waits_for_requests_that_the_last_one_left(outboxd, db, writer, integrator, stop):
     integrator.install_example(outboxd, "invoice-json", timeout="3s", **QUICK)
