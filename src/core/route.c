@@ -71,7 +71,7 @@ static void review_first(Route *route)
 {
     route->any_parked = true;
     route->review_at = 0;
-    route->reviewed_last = false;
+    route->review_yields = false;
 }
 
 void route_refresh(Route *route)

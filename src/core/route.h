@@ -86,8 +86,9 @@ struct Route {
     Lanes lanes;
     TurnKind last_turn;
 
-    bool reading, read_is_void, reviewed_last;
-    bool must_empty; /* Numbers may be used again, so no read starts while outdated events are in hand. */
+    bool reading, read_is_void;
+    bool review_yields; /* To a read, if both are due. */
+    bool must_empty;    /* Numbers may be used again, so no read starts while outdated events are in hand. */
     bool any_parked, more_pending;
     bool woken, read_again; /* Since the last read began. */
     Micros read_at, review_at, sampled_at, retry_at, full_since;

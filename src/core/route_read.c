@@ -103,7 +103,7 @@ static Read *begin_read(Route *route, ReadKind kind, uint32_t slots)
         window_list(&route->window, list_all ? SEQ_START : read->floor, read->in_hand);
     route->reading = true;
     route->must_empty = false;
-    route->reviewed_last = kind == READ_REVIEW;
+    route->review_yields = kind == READ_REVIEW;
     return read;
 }
 
@@ -129,7 +129,7 @@ Read *route_next_read(Route *route, Micros now)
         return NULL;
     watch_for_crowding(route, now);
     bool read_is_due = now >= route->read_at && has_room(route);
-    if (now >= route->review_at && !(read_is_due && route->reviewed_last)) {
+    if (now >= route->review_at && !(read_is_due && route->review_yields)) {
         Read *review = begin_read(route, READ_REVIEW, retry_slots(route));
         /* A review fetches few of them, so that they never crowd out the free ones. */
         review->with_charged = route->window.turns[TURN_RETRY].length <= review->max_rows;
@@ -161,6 +161,8 @@ static void schedule_next_read(Route *route, const Read *read, Micros now)
 {
     uint32_t rows = read->events->len;
     route->more_pending = read->through != SEQ_END;
+    /* Each release rewinds. With reviews between its steps, a long catch-up might never reach the new rows. */
+    route->review_yields = read->through >= read->ceiling && route->more_pending;
     route->empty_reads = rows || route->woken ? 0 : MIN(route->empty_reads + 1, MOST_EMPTY_READS);
     Micros pause = rows ? CLAMP((Micros)rows * PAUSE_A_ROW, SHORTEST_PAUSE, LONGEST_BUSY_PAUSE)
                         : SHORTEST_PAUSE << route->empty_reads / 2;

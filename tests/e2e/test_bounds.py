@@ -6,10 +6,12 @@ import subprocess
 
 import pytest
 
-from support import wait_for
+from support import holds_for, wait_for
+from support.endpoint import Endpoint, Reply
 from support.scripted import Scripted
 
 MB = 1 << 20
+OUR_STATEMENTS = "pg_stat_statements JOIN pg_database d ON d.oid = dbid WHERE datname = current_database()"
 
 
 @pytest.fixture
@@ -112,6 +114,24 @@ def test_no_statement_walks_the_whole_backlog_of_another_transport(outboxd, writ
     ours = writer.write(topic="ours")
     outboxd.start()
     destination.wait_for(ours)
-    assert db.value("SELECT max(shared_blks_hit + shared_blks_read) FROM pg_stat_statements "
-                    "WHERE query LIKE 'COPY (%%' AND dbid = (SELECT oid FROM pg_database "
-                    "WHERE datname = current_database())") < table_pages(db) / 2
+    assert db.value(f"SELECT max(shared_blks_hit + shared_blks_read) FROM {OUR_STATEMENTS} "
+                    "AND query LIKE 'COPY (%'") < table_pages(db) / 2
+
+
+def park_all(db):
+    """As if each event had failed once, and were due."""
+    db.execute("INSERT INTO outboxd.parked (outbox, seq, event_id, topic, key, lane, state, class, needs_token) "
+               "SELECT 'outboxd.outbox', seq, id, topic, key, hashtext(key) & 63, 'waiting', 'failed', true "
+               "FROM outboxd.outbox")
+
+
+def test_retries_of_old_events_do_not_keep_reads_from_new_ones(outboxd, writer, db):
+    """Each retry that succeeds sends the reads back to its place, from where they need many steps to the end."""
+    destination = Scripted(outboxd, retry_budget_rate="200/s")
+    db.execute("ALTER TABLE outboxd.outbox ALTER seq SET INCREMENT 10000")
+    load(db, 4000, key="'old' || n")
+    park_all(db)
+    new = writer.write()
+    outboxd.start()
+    destination.wait_for(new)
+    assert destination.ids().index(new[0]) < 2000
