@@ -135,3 +135,15 @@ def test_retries_of_old_events_do_not_keep_reads_from_new_ones(outboxd, writer, 
     outboxd.start()
     destination.wait_for(new)
     assert destination.ids().index(new[0]) < 2000
+
+
+def test_retries_that_wait_for_the_budget_are_not_walked_by_each_review(outboxd, db, pages):
+    Scripted(outboxd, retry_budget_rate="1/h", retry_budget_ratio=0, retry_budget_burst=1)
+    outboxd.configure({"outboxd": {"memory_limit": "64KB"}})
+    db.execute("ALTER TABLE outboxd.parked SET (autovacuum_enabled = off); ANALYZE outboxd.parked")
+    load(db, 30_000, key="'old' || n", payload="''")
+    park_all(db)
+    outboxd.start()
+    cost = wait_for(lambda: db.rows(f"SELECT (shared_blks_hit + shared_blks_read) / calls FROM {OUR_STATEMENTS} "
+                                    "AND query LIKE '%(false OR NOT p.needs_token)%' AND query LIKE 'COPY%'"))
+    assert max(cost)[0] < db.value("SELECT pg_relation_size('outboxd.parked') / 8192") / 10

@@ -34,6 +34,8 @@ CREATE TABLE outboxd.parked (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX parked_holding ON outboxd.parked (key_hash, seq) WHERE holds;
 CREATE INDEX parked_waiting ON outboxd.parked (outbox, next_attempt_at) WHERE state = 'waiting';
+-- Those that need a token can pile up, long due, behind the retry budget.
+CREATE INDEX parked_free ON outboxd.parked (outbox, next_attempt_at) WHERE state = 'waiting' AND NOT needs_token;
 CREATE INDEX parked_releasing ON outboxd.parked (outbox, seq) WHERE releasing;
 
 CREATE TABLE outboxd.delivered (
