@@ -54,6 +54,7 @@ typedef struct {
 typedef struct {
     GPtrArray *confirmed;   /* Of Event. */
     GArray *parkings;       /* Of Parking. */
+    size_t response_bytes;  /* Of all their answers. */
     int64_t server_started; /* Row addresses hold on this server only; 0 if on none. */
     bool parked_all;        /* The answer: no parked event had vanished. */
 } Settlement;

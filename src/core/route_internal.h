@@ -14,6 +14,8 @@ void route_update_key(Route *route, KeyQueue *key);
 
 Micros route_read_deadline(const Route *route);
 Micros route_send_deadline(const Route *route, Micros now);
+/* Whether the answers that await the next settlement have used up their share of memory. */
+bool route_is_full_of_answers(const Route *route);
 Micros route_settle_deadline(const Route *route);
 
 Settlement *settlement_new(void);

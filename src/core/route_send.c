@@ -9,7 +9,7 @@ static bool has_turn(const Route *route, TurnKind kind)
 Micros route_send_deadline(const Route *route, Micros now)
 {
     bool has_free_turn = has_turn(route, TURN_UNTRIED) || has_turn(route, TURN_PUT_BACK);
-    if (!has_free_turn && !has_turn(route, TURN_RETRY))
+    if ((!has_free_turn && !has_turn(route, TURN_RETRY)) || route_is_full_of_answers(route))
         return NEVER;
     return gate_opens_at(route->gate, now, !has_free_turn);
 }
@@ -31,10 +31,18 @@ static KeyQueue *next_key(Route *route)
     return NULL;
 }
 
-/* Takes the head of `key` out for the settlement. The rest leaves memory, to be read again on release. */
+static Event *pop_for_settlement(Route *route, KeyQueue *key)
+{
+    Event *event = window_pop(key);
+    if (event->answer && event->answer->response)
+        route->gathering->response_bytes += g_bytes_get_size(event->answer->response);
+    return event;
+}
+
+/* The rest of the key leaves memory, to be read again on release. */
 static void park_head(Route *route, KeyQueue *key, Fate fate)
 {
-    Parking parking = {.event = window_pop(key), .fate = fate};
+    Parking parking = {.event = pop_for_settlement(route, key), .fate = fate};
     int64_t lowest = window_truncate(&route->window, key, 0);
     if (lowest < parking.event->seq)
         route_read_again_from(route, lowest);
@@ -68,7 +76,7 @@ static uint32_t send_run(Route *route, KeyQueue *key, uint32_t most, Micros now,
 void route_take_sends(Route *route, Micros now, GPtrArray *sends)
 {
     const Policy *policy = route->gate->policy;
-    uint32_t allowance = gate_allowance(route->gate, now);
+    uint32_t allowance = route_is_full_of_answers(route) ? 0 : gate_allowance(route->gate, now);
     for (KeyQueue *key; allowance > 0 && (key = next_key(route));) {
         Fate fate = failure_screen(key->head, policy, now);
         if (fate.kind == FATE_REQUEUE) {
@@ -112,7 +120,7 @@ void route_on_verdict(Event *event, Micros now)
     uint32_t left = key->sent;
     key->sent = 0;
     for (; left > 0 && key->head->verdict == OUTBOXD_CONFIRMED; left--) {
-        Event *confirmed = window_pop(key);
+        Event *confirmed = pop_for_settlement(route, key);
         gate_on_confirmed(route->gate, now);
         route->observer(route->owner, confirmed, NULL);
         g_ptr_array_add(route->gathering->confirmed, confirmed);

@@ -19,12 +19,17 @@ void settlement_free(Settlement *settlement)
     g_free(settlement);
 }
 
-/* Whether reads, a key or a handover are waiting for it. */
+bool route_is_full_of_answers(const Route *route)
+{
+    return route->gathering->response_bytes > route->limits.max_bytes / 8;
+}
+
+/* Whether reads, sends, a key or a handover are waiting for it. */
 static bool is_urgent(const Route *route)
 {
     const Window *window = &route->window;
     uint32_t confirmed = route->gathering->confirmed->len;
-    return route->gathering->parkings->len || window->outdated || window->retries ||
+    return route->gathering->parkings->len || window->outdated || window->retries || route_is_full_of_answers(route) ||
            confirmed > route->limits.max_events / 8 || confirmed * route->row_bytes > route->limits.max_bytes / 8;
 }
 

@@ -147,3 +147,17 @@ def test_retries_that_wait_for_the_budget_are_not_walked_by_each_review(outboxd,
     cost = wait_for(lambda: db.rows(f"SELECT (shared_blks_hit + shared_blks_read) / calls FROM {OUR_STATEMENTS} "
                                     "AND query LIKE '%(false OR NOT p.needs_token)%' AND query LIKE 'COPY%'"))
     assert max(cost)[0] < db.value("SELECT pg_relation_size('outboxd.parked') / 8192") / 10
+
+
+def test_sending_waits_while_large_answers_await_their_settlement(outboxd, writer, db):
+    with Endpoint(lambda _: Reply(200, b"x" * 200_000)) as endpoint, contextlib.closing(db.connect()) as blocker:
+        outboxd.transport(plugin="http", url=endpoint.url, keep_delivered="1d", max_in_flight=4)
+        outboxd.configure({"outboxd": {"memory_limit": "4MB"}})
+        writer.write(300, keys=300)
+        blocker.execute("SELECT FROM outboxd.outbox FOR UPDATE")
+        outboxd.start()
+        wait_for(lambda: len(endpoint.requests) >= 4, "the first sends")
+        holds_for(1.5, lambda: len(endpoint.requests) <= 4 * MB / 200_000, "the limit")
+        blocker.rollback()
+        wait_for(lambda: db.count() == 0, "the backlog")
+        writer.check(endpoint.accepted)
