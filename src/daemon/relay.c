@@ -169,6 +169,22 @@ static void leave(Relay *relay, bool settled)
     membership_leave(&relay->membership, settled);
 }
 
+/* All transports stand still meanwhile, so a reload must not wait for ever for one that cannot settle. */
+static Micros limit_reload(Relay *relay, Micros now)
+{
+    Micros patience = relay_db_options(relay->pipeline->setup->config, NULL).timeout;
+    Micros abandon_at = relay->winding_down_since + relay->shutdown_timeout + patience;
+    if (now < abandon_at)
+        return abandon_at;
+    g_autoptr(GError) error = NULL;
+    fail(&error, ERROR_FAILED, "some sends could not be ended and settled; mend that, or restart the relay");
+    refuse_reload(relay, error);
+    setup_free(loader_finish(&relay->loader));
+    relay->winding_down_since = NEVER;
+    relay->cancelled = false;
+    return now;
+}
+
 /* Of shutdown_timeout, sends get all but the time that it takes to cancel, settle and leave. */
 static Micros step_wind_down(Relay *relay, Micros now)
 {
@@ -184,7 +200,9 @@ static Micros step_wind_down(Relay *relay, Micros now)
         log_info(NULL, "cancelling the sends that are still out");
         pipeline_cancel(relay->pipeline);
     }
-    if (now >= give_up_at && relay->stop_asked)
+    if (now >= give_up_at && !relay->stop_asked)
+        return limit_reload(relay, now);
+    if (now >= give_up_at)
         leave(relay, false);
     return now < cancel_at ? cancel_at : now < give_up_at ? give_up_at : NEVER;
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import signal
 import sysconfig
 import uuid
 
@@ -120,6 +121,25 @@ def test_a_full_disk_under_the_file_transport_costs_only_time(outboxd, writer, d
 
 
 @pytest.mark.private_postgres
+def test_a_reload_does_not_stop_all_transports_for_one_that_cannot_settle(outboxd, writer, db):
+    bad, good = Scripted(outboxd, "bad", topics="bad"), Scripted(outboxd, "good", topics="good")
+    outboxd.configure({"outboxd": {"shutdown_timeout": "200ms"}, "database": {"timeout": "2s"}})
+    [event] = writer.write(topic="bad")
+    db.execute("CREATE TABLE anchor (seq bigint REFERENCES outboxd.outbox); INSERT INTO anchor VALUES (1)")
+    relay = outboxd.start()
+    relay.wait_for_log("foreign key")
+
+    relay.send_signal(signal.SIGHUP)
+    relay.wait_for_log("not reloaded")
+    good.wait_for(writer.write(topic="good"))
+
+    db.execute("DROP TABLE anchor")
+    wait_for(lambda: db.count() == 0, "the settlement")
+    relay.send_signal(signal.SIGHUP)
+    relay.wait_for_log("reloaded; running")
+    assert bad.ids() == [event]
+
+
 def test_a_database_that_cannot_write_loses_nothing(outboxd, writer, db):
     destination = Scripted(outboxd, delay="20ms", max_in_flight=4)
     writer.write(400, keys=10)
