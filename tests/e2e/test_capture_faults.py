@@ -113,12 +113,12 @@ def test_a_transaction_goes_on_where_a_killed_and_then_a_frozen_relay_left_it(ou
     only_spool(outboxd)
     write_one_transaction(db, count)
 
-    def start_and_stall():
+    def start_and_stall(at):
         """Returns a relay that has stored a part, and a connection whose lock keeps it inside its next batch."""
         gate = db.connect()
-        gate.execute("SELECT pg_advisory_lock(%s)", [db.count() + 10_000])
+        gate.execute("SELECT pg_advisory_lock(%s)", [at])
         db.execute("CREATE OR REPLACE TRIGGER stall BEFORE INSERT ON outboxd.outbox FOR EACH ROW "
-                   f"WHEN (NEW.key = '{db.count() + 10_000}') EXECUTE FUNCTION stall()")
+                   f"WHEN (NEW.key = '{at}') EXECUTE FUNCTION stall()")
         relay = outboxd.start()
         wait_for(lambda: db.rows("SELECT FROM pg_stat_activity WHERE datname = current_database() "
                                  "AND wait_event = 'advisory'"), "the relay to stall")
@@ -127,10 +127,10 @@ def test_a_transaction_goes_on_where_a_killed_and_then_a_frozen_relay_left_it(ou
 
     db.execute("CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS "
                "'BEGIN PERFORM pg_advisory_xact_lock(NEW.key::bigint); RETURN NEW; END'")
-    killed, gate = start_and_stall()
+    killed, gate = start_and_stall(10_000)
     killed.kill()
     gate.close()
-    frozen, gate = start_and_stall()
+    frozen, gate = start_and_stall(30_000)
     frozen.freeze()
     successor = outboxd.start()
     successor.wait_for_log("capturing")
