@@ -196,3 +196,13 @@ def test_colour_is_for_terminals_and_events_cannot_bring_their_own(outboxd, writ
     with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
         subprocess.run(outboxd.command("status"), stdout=terminal, check=True, env={**os.environ, "NO_COLOR": ""})
         assert b"\x1b[1;31mproblem:" in screen.read(4096)
+
+
+@pytest.mark.parametrize("created_at", ["-infinity", "infinity"])
+def test_an_infinite_time_is_no_age(outboxd, db, created_at):
+    """Npgsql writes an unset time so."""
+    outboxd.transport(plugin="file")
+    db.execute("INSERT INTO outboxd.outbox (topic, created_at) VALUES ('t', %s)", [created_at])
+    assert outboxd.status().items() >= {"pending": 1, "oldest_pending_seconds": 0}.items()
+    assert [event["age_seconds"] for event in json.loads(outboxd.run("list", "--json").stdout)] == [None]
+    outboxd.run("list")

@@ -25,7 +25,8 @@ WITH size AS MATERIALIZED (
         OFFSET 0) sampled
     WHERE (SELECT large FROM size)
 )
-SELECT transport, state, sum(weight)::bigint, extract(epoch FROM now() - min(created_at)),
+SELECT transport, state, sum(weight)::bigint,
+       extract(epoch FROM now() - min(created_at) FILTER (WHERE isfinite(created_at))),
        to_json((array_agg(DISTINCT left(topic, 200)) FILTER (WHERE state = 'unrouted'))[1:5]), (SELECT large FROM size)
 FROM seen WHERE state <> 'dead' GROUP BY 1, 2
 UNION ALL

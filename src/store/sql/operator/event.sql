@@ -2,7 +2,8 @@
 SELECT json_build_object(
     'id', id, 'outbox', {outbox_name}, 'transport', r.transport, 'topic', r.topic, 'key', r.key, 'type', type,
     'state', CASE WHEN r.state = 'pending' AND p.state = 'waiting' THEN 'retrying' ELSE r.state END,
-    'created_at', created_at, 'age_seconds', round(extract(epoch FROM now() - created_at)),
+    'created_at', created_at,
+    'age_seconds', CASE WHEN isfinite(created_at) THEN round(extract(epoch FROM now() - created_at)) END,
     'attempts', coalesce(p.attempts, 0), 'class', p.class, 'error', p.error, 'correlation_id', p.correlation_id,
     'may_have_arrived', p.may_have_arrived, 'next_attempt_at', CASE WHEN p.state = 'waiting' THEN p.next_attempt_at END,
     'waits_behind', CASE WHEN r.state IN ('pending', 'held') THEN coalesce(holder, (
