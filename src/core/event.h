@@ -58,6 +58,26 @@ Event *event_new(const outboxd_event *view);
 Event *event_reshape(Event *event, const outboxd_event *view);
 void event_free(Event *event);
 
+/* Every stage walks thousands of events that another core touched last, and would spend most of its time waiting for
+ * memory. Such a loop has a later event fetched meanwhile. */
+static inline void event_prefetch(const Event *event)
+{
+    enum {
+        CACHE_LINE = 64
+    };
+    for (size_t offset = 0; offset < sizeof(Event) + CACHE_LINE; offset += CACHE_LINE)
+        __builtin_prefetch((const char *)event + offset);
+}
+
+static inline void events_prefetch(void *const *events, size_t index, size_t count)
+{
+    enum {
+        AHEAD = 8
+    };
+    if (index + AHEAD < count)
+        event_prefetch(events[index + AHEAD]);
+}
+
 void event_set_answer(Event *event, const outboxd_result *result);
 void event_clear_answer(Event *event);
 

@@ -53,6 +53,7 @@ typedef struct {
 
 typedef struct {
     GPtrArray *confirmed;   /* Of Event. */
+    bool has_retries;       /* Some of those were parked before. */
     GArray *parkings;       /* Of Parking. */
     size_t response_bytes;  /* Of all their answers. */
     int64_t server_started; /* Row addresses hold on this server only; 0 if on none. */

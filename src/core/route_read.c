@@ -144,16 +144,13 @@ static void accept_events(Route *route, Read *read)
     GPtrArray *events = read->events;
     if (!events->len)
         return;
-    size_t bytes = 0;
-    for (unsigned i = 0; i < events->len; i++) {
-        Event *event = events->pdata[i];
-        event->route = route;
-        bytes += event->size_bytes;
-    }
-    /* Sizes are unknown until rows arrive, so reads grow gradually. */
-    route->row_bytes = bytes / events->len;
-    route->row_limit = MIN(MAX(route->row_limit, events->len * 4), MOST_ROWS_A_READ);
+    size_t bytes_before = route->window.bytes;
+    uint32_t count_before = route->window.count;
     route_read_again_from(route, window_add(&route->window, (Event **)events->pdata, events->len));
+    /* Sizes are unknown until rows arrive, so reads grow gradually. */
+    if (route->window.count > count_before)
+        route->row_bytes = (route->window.bytes - bytes_before) / (route->window.count - count_before);
+    route->row_limit = MIN(MAX(route->row_limit, events->len * 4), MOST_ROWS_A_READ);
     g_ptr_array_set_size(events, 0);
 }
 

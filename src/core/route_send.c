@@ -63,6 +63,7 @@ static uint32_t send_run(Route *route, KeyQueue *key, uint32_t most, Micros now,
 {
     Event *event = key->head;
     do {
+        event->route = route;
         event->view.follows = key->sent++ > 0;
         if (!event->first_attempt_at)
             event->first_attempt_at = now;
@@ -124,6 +125,7 @@ void route_on_verdict(Event *event, Micros now)
         gate_on_confirmed(route->gate, now);
         route->observer(route->owner, confirmed, NULL);
         g_ptr_array_add(route->gathering->confirmed, confirmed);
+        route->gathering->has_retries |= confirmed->parked;
     }
     if (left > 0)
         on_run_broken(route, key, left, now);

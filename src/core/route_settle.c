@@ -100,11 +100,11 @@ void route_on_settled(Route *route, SettleOutcome outcome, Micros now)
 
     Settlement *settlement = g_steal_pointer(&route->settling);
     for (unsigned i = 0; i < settlement->confirmed->len; i++) {
-        Event *event = settlement->confirmed->pdata[i];
-        if (event->parked)
-            route->review_at = 0;
-        window_release(&route->window, event);
+        events_prefetch(settlement->confirmed->pdata, i, settlement->confirmed->len);
+        window_release(&route->window, settlement->confirmed->pdata[i]);
     }
+    if (settlement->has_retries)
+        route->review_at = 0;
     /* An event that was deleted by hand leaves no parked row whose release would bring back the rest of its key. */
     for (unsigned i = 0; !settlement->parked_all && i < settlement->parkings->len; i++)
         route_read_again_from(route, g_array_index(settlement->parkings, Parking, i).event->seq);

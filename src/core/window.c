@@ -43,11 +43,11 @@ static KeyQueue *queue_for(Window *window, const Event *event)
     return key;
 }
 
-/* `below` is a guess, at or above the event's place. Returns a guess for an event with a lower seq. */
-static Event *take_in_hand(Window *window, Event *event, Event *below)
+/* `below` is NULL, or an event in hand with a lower seq. */
+static void take_in_hand(Window *window, Event *event, Event *below)
 {
-    while (below && below->seq > event->seq)
-        below = below->lower;
+    for (Event *next; (next = below ? below->higher : window->lowest) && next->seq < event->seq;)
+        below = next;
     event->lower = below;
     event->higher = below ? below->higher : window->lowest;
     *(below ? &below->higher : &window->lowest) = event;
@@ -56,18 +56,18 @@ static Event *take_in_hand(Window *window, Event *event, Event *below)
     window->count++;
     window->bytes += event->size_bytes;
     window->retries += event->parked;
-    return below;
 }
 
 int64_t window_add(Window *window, Event **events, size_t count)
 {
     Event *below = window->highest;
-    for (size_t i = count; i-- > 0;)
-        below = take_in_hand(window, events[i], below);
-
+    while (count > 0 && below && below->seq > events[0]->seq)
+        below = below->lower;
     int64_t uncovered = INT64_MAX;
     for (size_t i = 0; i < count; i++) {
         Event *event = events[i];
+        events_prefetch((void **)events, i, count);
+        take_in_hand(window, event, below);
         KeyQueue *key = queue_for(window, event);
         if (key->parking || key->spilled) {
             if (key->parking && event->seq < key->parking_seq)
@@ -75,6 +75,7 @@ int64_t window_add(Window *window, Event **events, size_t count)
             window_release(window, event);
             continue;
         }
+        below = event;
         event->key = key;
         *(key->tail ? &key->tail->next : &key->head) = event;
         key->tail = event;
@@ -156,6 +157,8 @@ KeyQueue *window_take_turn(Window *window, TurnKind kind, bool newest)
     GQueue *line = &window->turns[kind];
     KeyQueue *key = (newest ? g_queue_pop_tail_link(line) : g_queue_pop_head_link(line))->data;
     key->turn = NULL;
+    if (line->head)
+        event_prefetch(((KeyQueue *)line->head->data)->head);
     return key;
 }
 

@@ -54,8 +54,10 @@ static void on_settled(void *owner, const GError *error)
 static void on_answered(void *owner, Event **events, size_t count)
 {
     Micros now = clock_now();
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        events_prefetch((void **)events, i, count);
         route_on_verdict(events[i], now);
+    }
     outcomes_note_breaker(owner);
 }
 

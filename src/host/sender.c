@@ -35,7 +35,9 @@ struct Sender {
     /* The thread's own. */
     void *state;
     unsigned cancels_done;
-    GPtrArray *held; /* By the plugin. An event's slot is its index here. */
+    GPtrArray *slots; /* The events that the plugin holds, and NULL in the free ones. */
+    GArray *free_slots;
+    unsigned held;
     GPtrArray *answered;
     Micros progress_at;
 };
@@ -67,25 +69,44 @@ static void flush_answers(Sender *sender)
 static void answer(Sender *sender, Event *event, const outboxd_result *result)
 {
     event->verdict = result->verdict;
-    event->view.may_have_arrived |= result->may_have_arrived;
+    if (result->may_have_arrived)
+        event->view.may_have_arrived = true;
     if (result->verdict != OUTBOXD_CONFIRMED || sender->services.host.wants_receipts)
         event_set_answer(event, result);
     g_ptr_array_add(sender->answered, event);
+}
+
+static void take_slot(Sender *sender, Event *event)
+{
+    unsigned free_count = sender->slots->len - sender->held++;
+    if (free_count > 0) {
+        event->slot = g_array_index(sender->free_slots, uint32_t, free_count - 1);
+        sender->slots->pdata[event->slot] = event;
+    } else {
+        event->slot = sender->slots->len;
+        g_ptr_array_add(sender->slots, event);
+        g_array_set_size(sender->free_slots, sender->slots->len);
+    }
+}
+
+static void free_slot(Sender *sender, uint32_t slot)
+{
+    sender->slots->pdata[slot] = NULL;
+    g_array_index(sender->free_slots, uint32_t, sender->slots->len - sender->held--) = slot;
 }
 
 static void on_done(const outboxd_host *host, const outboxd_event *view, const outboxd_result *result)
 {
     Sender *sender = (Sender *)host;
     Event *event = (Event *)view;
-    GPtrArray *held = sender->held;
-    if (event->slot >= held->len || held->pdata[event->slot] != event || result->verdict < OUTBOXD_CONFIRMED ||
+    GPtrArray *slots = sender->slots;
+    if (event->slot >= slots->len || slots->pdata[event->slot] != event || result->verdict < OUTBOXD_CONFIRMED ||
         result->verdict > OUTBOXD_RETURNED) {
         log_error(&(LogFields){.transport = host->name},
                   "the plugin gave a second or an invalid verdict; `outboxd plugin-test` can find its fault");
         return;
     }
-    Event *last = held->pdata[--held->len];
-    held->pdata[last->slot = event->slot] = last;
+    free_slot(sender, event->slot);
     /* What a plugin makes of being interrupted is no fault of the event's or the destination's. */
     if (sender->interrupted && sender->cancels != sender->cancels_done && result->verdict != OUTBOXD_CONFIRMED)
         answer(sender, event,
@@ -113,9 +134,12 @@ static void close_plugin(Sender *sender, outboxd_verdict verdict, const char *su
     sender->state = NULL;
     sender->interrupted = false;
     outboxd_result result = {.verdict = verdict, .summary = summary, .may_have_arrived = true};
-    for (unsigned i = 0; i < sender->held->len; i++)
-        answer(sender, sender->held->pdata[i], &result);
-    g_ptr_array_set_size(sender->held, 0);
+    for (uint32_t slot = 0; sender->held > 0; slot++) {
+        if (sender->slots->pdata[slot]) {
+            answer(sender, sender->slots->pdata[slot], &result);
+            free_slot(sender, slot);
+        }
+    }
 }
 
 /* Closes the plugin if it may not go on. */
@@ -123,9 +147,9 @@ static void supervise(Sender *sender, Micros now)
 {
     unsigned cancels = sender->cancels;
     bool cancelled = cancels != sender->cancels_done || now >= sender->allowed_until;
-    if (cancelled && (sender->held->len || sender->interrupted))
+    if (cancelled && (sender->held || sender->interrupted))
         close_plugin(sender, VERDICT_CANCELLED, "the send was cancelled");
-    else if (sender->interrupted || (sender->held->len && now > sender->progress_at + sender->patience))
+    else if (sender->interrupted || (sender->held && now > sender->progress_at + sender->patience))
         close_plugin(sender, OUTBOXD_UNAVAILABLE, "the plugin gave no verdict in time");
     sender->cancels_done = cancels;
 }
@@ -139,10 +163,9 @@ static bool open_plugin(Sender *sender)
 
 static void send_one(Sender *sender, Event *event, Micros now)
 {
-    if (!sender->held->len && !sender->answered->len)
+    if (!sender->held && !sender->answered->len)
         sender->progress_at = now;
-    event->slot = sender->held->len;
-    g_ptr_array_add(sender->held, event);
+    take_slot(sender, event);
     atomic_store_explicit(&sender->watch.deadline, now + sender->patience, memory_order_relaxed);
     sender->plugin->send(sender->state, &event->view);
 }
@@ -168,6 +191,7 @@ static void run_batch(Job *job)
     Micros now = 0;
     for (unsigned i = 0; i < batch->events->len; i++) {
         Event *event = batch->events->pdata[i];
+        events_prefetch(batch->events->pdata, i, batch->events->len);
         if (may_send && (blocks || i % EVENTS_A_CLOCK_READING == 0)) {
             now = clock_now();
             if (blocks && now > sender->progress_at + LONGEST_ANSWER_DELAY)
@@ -194,12 +218,12 @@ static void wait_for_verdicts(void *owner, int wake_fd)
     supervise(sender, now);
     if (sender->state && sender->plugin->poll) {
         sender->watch.deadline = now + sender->patience;
-        sender->plugin->poll(sender->state, sender->held->len ? BUSY_POLL_MS : 0);
+        sender->plugin->poll(sender->state, sender->held ? BUSY_POLL_MS : 0);
         sender->watch.deadline = NEVER;
     }
     flush_answers(sender);
-    if (!sender->held->len || !sender->plugin->poll)
-        worker_sleep(wake_fd, sender->held->len ? BUSY_POLL_MS : IDLE_POLL_MS);
+    if (!sender->held || !sender->plugin->poll)
+        worker_sleep(wake_fd, sender->held ? BUSY_POLL_MS : IDLE_POLL_MS);
 }
 
 static void finish(void *owner)
@@ -213,7 +237,8 @@ static void on_stopped(void *owner)
     Sender *sender = owner;
     sender->hooks->stopped(sender->owner);
     services_fini(&sender->services);
-    g_ptr_array_unref(sender->held);
+    g_ptr_array_unref(sender->slots);
+    g_array_unref(sender->free_slots);
     g_ptr_array_unref(sender->answered);
     g_free(sender);
 }
@@ -229,7 +254,8 @@ Sender *sender_start(uv_loop_t *loop, const Binding *binding, const SenderHooks 
     sender->hooks = hooks;
     sender->owner = owner;
     sender->patience = (4 * host->timeout_ms + host->connect_timeout_ms) * MILLISECOND + SECOND;
-    sender->held = g_ptr_array_new();
+    sender->slots = g_ptr_array_new();
+    sender->free_slots = g_array_new(false, false, sizeof(uint32_t));
     sender->answered = g_ptr_array_new();
     sender->worker = worker_start(loop, binding->plugin.name, &worker_hooks, sender);
     host->wake_fd = worker_wake_fd(sender->worker);

@@ -3,14 +3,6 @@
 #include "store/source.h"
 #include "store/sql_text.h"
 
-static bool needs_more_than_removal(const Source *source, const GPtrArray *events)
-{
-    bool any_parked = false;
-    for (unsigned i = 0; i < events->len; i++)
-        any_parked |= ((Event *)events->pdata[i])->parked;
-    return any_parked || source->keeps_delivered || source->reply_inbox;
-}
-
 /* Returns how many rows it found, or -1. */
 static int64_t remove_by_address(Db *db, const Source *source, const char *relay, const Settlement *settlement,
                                  GError **error)
@@ -20,6 +12,7 @@ static int64_t remove_by_address(Db *db, const Source *source, const char *relay
     const uint8_t *last_xmin = NULL;
     for (unsigned i = 0; i < settlement->confirmed->len; i++) {
         const Event *event = settlement->confirmed->pdata[i];
+        events_prefetch(settlement->confirmed->pdata, i, settlement->confirmed->len);
         const RowAddress *address = &event->address;
         array_param_add(&ctids, address->ctid, sizeof address->ctid);
         array_param_add_bigint(&seqs, event->seq);
@@ -88,7 +81,8 @@ static bool remove_confirmed(Db *db, const Source *source, const char *relay, co
 {
     const GPtrArray *events = settlement->confirmed;
     int64_t removed = 0;
-    if (events->len && settlement->server_started && !needs_more_than_removal(source, events))
+    bool only_removes = !settlement->has_retries && !source->keeps_delivered && !source->reply_inbox;
+    if (events->len && settlement->server_started && only_removes)
         removed = remove_by_address(db, source, relay, settlement, error);
     /* Rows move when someone updates them. */
     return removed >= 0 && (removed == events->len || remove_by_id(db, source, relay, events, error));
