@@ -197,7 +197,7 @@ static const outboxd_option options[] = {
 };
 
 /* Lines are written in order, and a failure fails all that follow it, so any number of a key can be in flight. */
-static const outboxd_traits traits = {.max_in_flight = 16384, .key_depth = 16384};
+static const outboxd_traits traits = {.max_in_flight = 10000, .key_depth = 10000};
 
 const struct outboxd_plugin outboxd_plugin = {
     OUTBOXD_PLUGIN_HEAD, .name = "file", .options = options, .traits = &traits,   .open = open_file,

@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 enum {
-    DEFAULT_IN_FLIGHT = 16384,
+    DEFAULT_IN_FLIGHT = 10000,
     /* librdkafka keeps every topic that it has seen, and asks the broker about each. */
     TOPICS_MAX = 10000,
     CONNECTION_CHECK_MS = 1000,

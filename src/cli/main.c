@@ -4,6 +4,9 @@
 #include <locale.h>
 #include <stdio.h>
 
+/* Read by jemalloc. Events pass from thread to thread, so arenas of their own would only hold spare pages. */
+__attribute__((visibility("default"))) const char *malloc_conf = "narenas:1";
+
 static const Command commands[] = {
     {"init", NULL, "Create or upgrade the schema, and prepare adopted tables", command_init},
     {"check", NULL, "Check the file, plugins, database, grants and destinations", command_check},

@@ -3,9 +3,8 @@
 #include "daemon/outcomes.h"
 #include "host/format.h"
 
-enum {
-    MOST_EVENTS_IN_HAND = 24576
-};
+/* Enough to keep reading, sending and settling busy at once across a slow network. */
+enum { MOST_EVENTS_IN_HAND = 16384 };
 
 static LogFields fields_of(const Feed *feed)
 {
