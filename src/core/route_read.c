@@ -5,8 +5,8 @@ enum {
     MOST_ROWS_A_READ = 8192,
     MOST_NUMBERS_A_READ = 1 << 19, /* Rows of other lanes and transports take time to skip, too. */
     MOST_SPILLS = 64,
-    EMPTY_READS_TO_SLEEP = 4,
-    MOST_EMPTY_READS = 60, /* The pause doubles with every second one. */
+    EMPTY_READS_TO_SLEEP = 2,
+    MOST_EMPTY_READS = 30, /* The pause doubles with each. */
 };
 #define SHORTEST_PAUSE MILLISECOND
 #define LONGEST_BUSY_PAUSE (10 * MILLISECOND)
@@ -162,7 +162,7 @@ static void schedule_next_read(Route *route, const Read *read, Micros now)
     route->review_yields = read->through >= read->ceiling && route->more_pending;
     route->empty_reads = rows || route->woken ? 0 : MIN(route->empty_reads + 1, MOST_EMPTY_READS);
     Micros pause = rows ? CLAMP((Micros)rows * PAUSE_A_ROW, SHORTEST_PAUSE, LONGEST_BUSY_PAUSE)
-                        : SHORTEST_PAUSE << route->empty_reads / 2;
+                        : SHORTEST_PAUSE << route->empty_reads;
     route->read_at = route->more_pending || route->read_again ? 0 : now + MIN(pause, route->limits.poll_interval);
 }
 
