@@ -1,5 +1,6 @@
 """Installs outboxd in each way that users do, and delivers an event with it. These tests need root."""
 
+import json
 import os
 import re
 import shutil
@@ -106,6 +107,18 @@ def test_the_life_of_the_packages_under_systemd(packages, db, writer, tmp_path):
         root.shell("apt-get --yes purge outboxd")
         left = root.shell("find / -xdev -name '*outboxd*' -not -path '/var/tmp/*' -not -path '/var/lib/systemd/*'")
         assert left == "/var/lib/outboxd\n"
+
+
+def test_the_readme_word_for_word(packages):
+    first_event = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    with DebianRoot("bookworm", "systemd", "dbus", "sudo") as root:
+        # The root shares the host's network, so its server gets only its own socket.
+        root.shell("apt-get --yes install postgresql && pg_conftool set listen_addresses '' && pg_conftool set port 5432")
+        shutil.copytree(ROOT / "dist", root.path("/dist"))
+        root.boot()
+        output = root.shell(f"set -e; cd /\n{first_event}")
+    [event] = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+    assert (event["topic"], event["key"], event["payload"]) == ("orders.confirmed", "ord_782", '{"total": 1250}')
 
 
 def test_distcheck(tarball, tmp_path):
