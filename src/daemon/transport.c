@@ -4,7 +4,9 @@
 #include "host/format.h"
 
 /* Enough to keep reading, sending and settling busy at once across a slow network. */
-enum { MOST_EVENTS_IN_HAND = 16384 };
+enum {
+    MOST_EVENTS_IN_HAND = 16384
+};
 
 static LogFields fields_of(const Feed *feed)
 {

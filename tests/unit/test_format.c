@@ -29,7 +29,7 @@ static Event *as_cloudevent(const outboxd_traits *traits, outboxd_event view)
 static Event *as_debezium(Converter converter, outboxd_event view)
 {
     g_autoptr(GPtrArray) events = batch_of(view);
-    format_debezium(converter, converter, events);
+    format_debezium(converter, converter, (ColumnForms){0}, events);
     return events->pdata[0];
 }
 
