@@ -113,7 +113,8 @@ def test_the_readme_word_for_word(packages):
     first_event = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     with DebianRoot("bookworm", "systemd", "dbus", "sudo") as root:
         # The root shares the host's network, so its server gets only its own socket.
-        root.shell("apt-get --yes install postgresql && pg_conftool set listen_addresses '' && pg_conftool set port 5432")
+        root.shell("apt-get --yes install postgresql")
+        root.shell("pg_conftool set listen_addresses '' && pg_conftool set port 5432")
         shutil.copytree(ROOT / "dist", root.path("/dist"))
         root.boot()
         output = root.shell(f"set -e; cd /\n{first_event}")
