@@ -18,6 +18,7 @@ typedef struct {
     char *last_message;
     Micros since;
     unsigned printed, left_out;
+    unsigned gists[LINES_PER_PERIOD]; /* Of the printed lines. */
 } Repeats;
 
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
@@ -81,6 +82,14 @@ static void repeats_free(void *data)
     g_free(repeats);
 }
 
+/* A hash that passes over the timings in libraries' messages, which would make every repeat look new. */
+static unsigned gist_of(const char *message)
+{
+    g_auto(GStrv) pieces = g_regex_split_simple("[0-9]+ ?(?:ms|milliseconds)\\b", message, G_REGEX_RAW, 0);
+    g_autofree char *gist = g_strjoinv(NULL, pieces);
+    return g_str_hash(gist);
+}
+
 static bool is_repeat(outboxd_log_level level, const LogFields *fields, const char *format, const char *message)
 {
     g_autofree char *kind = g_strconcat(format, "\n", fields->transport ? fields->transport : fields->inbox, NULL);
@@ -93,10 +102,14 @@ static bool is_repeat(outboxd_log_level level, const LogFields *fields, const ch
         *repeats = (Repeats){level, g_strdup(fields->transport), g_strdup(fields->inbox), .since = clock_now()};
         g_hash_table_insert(repeats_by_kind, g_steal_pointer(&kind), repeats);
     }
-    bool says_nothing_new = !fields->event_id && g_strcmp0(message, repeats->last_message) == 0;
-    bool repeat = says_nothing_new || repeats->printed >= LINES_PER_PERIOD;
-    repeats->left_out += repeat;
-    repeats->printed += !repeat;
+    bool repeat = repeats->printed == LINES_PER_PERIOD;
+    unsigned gist = repeat ? 0 : gist_of(message);
+    for (unsigned i = 0; !fields->event_id && i < repeats->printed; i++)
+        repeat |= repeats->gists[i] == gist;
+    if (repeat)
+        repeats->left_out++;
+    else
+        repeats->gists[repeats->printed++] = gist;
     g_free(repeats->last_message);
     repeats->last_message = g_strdup(message);
     pthread_mutex_unlock(&repeats_lock);
