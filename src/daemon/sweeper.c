@@ -34,8 +34,10 @@ static Micros step(Part *part, Micros now)
     const Route *route = sweeper->feed->route;
     if (sweeper->job.is_out || !route->lanes)
         return NEVER;
-    if (now < sweeper->due)
-        return sweeper->due;
+    /* During a backlog it would only walk over the rows just deleted, and slow the drain. */
+    Micros due = sweeper->due + (route->more_pending ? LONGEST_REST : 0);
+    if (now < due)
+        return due;
     sweeper->sweep.lanes = route->lanes;
     sweeper->sweep.through = route_done_through(route);
     db_worker_submit(sweeper->pipeline->chores, &sweeper->job);
@@ -55,6 +57,7 @@ Part *sweeper_start(Pipeline *pipeline, Feed *feed)
                          pipeline,
                          feed,
                          {.run = run, .done = on_swept, .owner = sweeper},
-                         .sweep = {.at = SEQ_START, .parked_at = SEQ_START}};
+                         .sweep = {.at = SEQ_START, .parked_at = SEQ_START},
+                         .due = clock_now()};
     return &sweeper->part;
 }

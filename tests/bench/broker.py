@@ -42,7 +42,7 @@ def warm_kafka(bench: Bench) -> Iterator[Kafka]:
     java = [newest_java(), "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]
     with Kafka(properties=properties, external="PLAINTEXT", java=java) as kafka:
         topic = kafka.create_topic(partitions=6, config={"retention.ms": 1})
-        records = (b"key:" + b"x" * 100 + b"\n") * bench.scaled(WARM_UP_RECORDS)
+        records = (b"key:" + b"x" * 100 + b"\n") * bench.warm_up(WARM_UP_RECORDS)
         subprocess.run(["kcat", "-P", "-b", kafka.bootstrap, "-t", topic, "-K:", "-H", "id=1", "-X", "linger.ms=0",
                         "-X", "batch.num.messages=200", "-X", "enable.idempotence=true", "-X", "log_level=3"],
                        input=records, check=True)

@@ -70,7 +70,7 @@ def warm_debezium(bench: Bench) -> Iterator[Debezium]:
     bench.facts["debezium"] = {
         "jars": [jar.stem for jar in [*jars.glob("debezium-connector-postgres*"), *jars.glob("connect-runtime*")]],
         "java": [version, *JAVA_OPTIONS], "for_throughput": FOR_THROUGHPUT, "for_latency": FOR_LATENCY}
-    events = Events(bench.scaled(WARM_UP_EVENTS))
+    events = Events(bench.warm_up(WARM_UP_EVENTS))
     print(f"  warming Debezium up with {events.count:,} events", flush=True)
     with Postgres({"wal_level": "logical", "wal_sender_timeout": 0}, defaults=POSTGRES_SETTINGS) as postgres, \
             Debezium(postgres, bench.shared(warm_kafka).bootstrap) as debezium:

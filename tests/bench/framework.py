@@ -44,6 +44,10 @@ class Bench:
     def scaled(self, amount: int) -> int:
         return max(1, round(amount * self.scale))
 
+    def warm_up(self, amount: int) -> int:
+        """Only a run that is too small to be reported skimps on warming up."""
+        return amount if self.scale >= 0.25 else self.scaled(amount)
+
     def shared(self, create: Callable[["Bench"], ContextManager[T]]) -> T:
         """Enters `create(bench)` at its first use, and keeps it for the whole run."""
         if create not in self._shared:
