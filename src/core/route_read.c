@@ -5,10 +5,10 @@ enum {
     MOST_ROWS_A_READ = 8192,
     MOST_NUMBERS_A_READ = 1 << 19, /* Rows of other lanes and transports take time to skip, too. */
     MOST_SPILLS = 64,
-    EMPTY_READS_TO_SLEEP = 2,
+    EMPTY_READS_TO_SLEEP = 3,
     MOST_EMPTY_READS = 30, /* The pause doubles with each. */
 };
-#define SHORTEST_PAUSE MILLISECOND
+#define SHORTEST_PAUSE (MILLISECOND * 2 / 5)
 #define LONGEST_BUSY_PAUSE (10 * MILLISECOND)
 #define PAUSE_A_ROW 100 /* Under load, fewer and larger reads leave the database to the writers. */
 #define REVIEW_INTERVAL SECOND

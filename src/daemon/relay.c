@@ -11,6 +11,7 @@
 #include "daemon/monitor.h"
 
 #include <signal.h>
+#include <sys/timerfd.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -22,7 +23,8 @@ static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 typedef struct {
     uv_loop_t loop;
     uv_prepare_t before_sleep;
-    uv_timer_t alarm;
+    int alarm_fd; /* libuv's timers count in milliseconds, which would be a third of an event's latency. */
+    uv_poll_t alarm;
     uv_signal_t signals[G_N_ELEMENTS(handled_signals)];
 
     char *config_path;
@@ -261,8 +263,16 @@ static void close_handles(Relay *relay)
         uv_unref((uv_handle_t *)&relay->signals[i]);
 }
 
-static void on_alarm(uv_timer_t *alarm G_GNUC_UNUSED)
+static void on_alarm(uv_poll_t *alarm G_GNUC_UNUSED, int status G_GNUC_UNUSED, int events G_GNUC_UNUSED)
 {
+}
+
+/* This also silences an alarm that has gone off. */
+static void set_alarm(const Relay *relay, Micros delay)
+{
+    delay = MAX(delay, 1);
+    struct itimerspec once = {.it_value = {delay / SECOND, delay % SECOND * 1000}};
+    timerfd_settime(relay->alarm_fd, 0, &once, NULL);
 }
 
 static void step(uv_prepare_t *handle)
@@ -295,17 +305,19 @@ static void step(uv_prepare_t *handle)
             exit_now(relay, "after shutdown_timeout");
         due = MIN(due, exit_at);
     }
-    uv_timer_start(&relay->alarm, on_alarm, (MAX(due - now, 0) + MILLISECOND - 1) / MILLISECOND, 0);
+    set_alarm(relay, due - now);
 }
 
 int relay_run(Setup *setup, bool drain)
 {
     Relay relay = {.config_path = g_strdup(setup->config->path), .drain = drain, .winding_down_since = NEVER};
-    if (uv_loop_init(&relay.loop) != 0)
+    relay.alarm_fd = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC);
+    if (relay.alarm_fd < 0 || uv_loop_init(&relay.loop) != 0)
         g_error("cannot start the event loop; raise the limit on open files");
     relay.loop.data = &relay;
     apply_daemon_settings(&relay, setup->config);
-    uv_timer_init(&relay.loop, &relay.alarm);
+    uv_poll_init(&relay.loop, &relay.alarm, relay.alarm_fd);
+    uv_poll_start(&relay.alarm, UV_READABLE, on_alarm);
     uv_prepare_init(&relay.loop, &relay.before_sleep);
     uv_prepare_start(&relay.before_sleep, step);
     for (size_t i = 0; i < G_N_ELEMENTS(handled_signals); i++) {
@@ -335,6 +347,7 @@ int relay_run(Setup *setup, bool drain)
         uv_close((uv_handle_t *)&relay.signals[i], NULL);
     uv_run(&relay.loop, UV_RUN_DEFAULT);
     uv_loop_close(&relay.loop);
+    close(relay.alarm_fd);
     membership_fini(&relay.membership);
     meters_fini(&relay.meters);
     g_free(relay.config_path);

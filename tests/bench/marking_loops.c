@@ -152,7 +152,9 @@ static void run_bare(PGconn *reader, PGconn *marker)
         Batch *batch = g_async_queue_pop(free_batches);
         batch->rows = query(reader,
                             "SELECT " COLUMNS ", ctid, outboxd_seq FROM outbox "
-                            "WHERE published_at IS NULL AND outboxd_seq > $1 ORDER BY outboxd_seq LIMIT 4000",
+                            /* The condition is spelled as in the index that `init` made. */
+                            "WHERE coalesce(published_at IS NULL, false) AND outboxd_seq > $1 "
+                            "ORDER BY outboxd_seq LIMIT 4000",
                             after);
         if (PQntuples(batch->rows)) {
             g_strlcpy(after, PQgetvalue(batch->rows, PQntuples(batch->rows) - 1, SEQ), sizeof after);
