@@ -2,8 +2,6 @@
 
 #include "store/status.h"
 
-/* However many scrape, the database spends at most a tenth of one connection's time on them. */
-#define REST_FACTOR 9
 #define LONGEST_REST (10 * SECOND)
 
 typedef struct {
@@ -22,6 +20,13 @@ static bool run(void *owner, Db *db, GError **error)
     return census->status != NULL;
 }
 
+/* However many scrape, readings take at most a tenth of one connection's time. A slow one means a large backlog, whose
+ * drain needs the database most, so the rest grows with the square: 0.1 s after 10 ms, and 10 s after 100 ms. */
+static Micros rest_after(Micros took)
+{
+    return MIN(took * MAX(took / MILLISECOND, 9), LONGEST_REST);
+}
+
 static void on_read(void *owner, const GError *error)
 {
     Census *census = owner;
@@ -32,7 +37,7 @@ static void on_read(void *owner, const GError *error)
         log_warning(NULL, "metrics lack the database's figures: %s", error->message);
     json_decref(meters->status);
     meters->status = g_steal_pointer(&census->status);
-    meters->status_good_until = clock_now() + (error ? SECOND : MIN(REST_FACTOR * census->job.duration, LONGEST_REST));
+    meters->status_good_until = clock_now() + (error ? SECOND : rest_after(census->job.duration));
     meters->status_wanted = false;
 }
 
