@@ -30,15 +30,15 @@ def test_a_silent_connection_is_replaced(outboxd, writer, db):
 
 
 def test_a_relay_that_was_taken_over_cannot_settle(outboxd, writer, db):
-    destination = Scripted(outboxd, delay="1s")
-    outboxd.configure({"outboxd": {"shutdown_timeout": "100ms"}})
+    Scripted(outboxd)
     writer.write()
-    relay = outboxd.start()
-    wait_for(destination.sends, "the send")
-    relay.freeze()
-    successor = uuid.uuid4()
-    db.execute("UPDATE outboxd.relay SET id = %s, expires_at = now() + interval '1 hour'", [successor])
-    relay.thaw()
+    with db.connect() as delay:
+        delay.execute("LOCK outboxd.outbox IN SHARE MODE")
+        relay = outboxd.start()
+        wait_for(lambda: db.rows("SELECT FROM pg_locks WHERE relation = 'outboxd.outbox'::regclass AND NOT granted "
+                                 "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"),
+                 "its settlement to be under way")
+        db.execute("UPDATE outboxd.relay SET id = %s, expires_at = now() + interval '1 hour'", [uuid.uuid4()])
 
     relay.wait_for_log("lease lost")
     wait_for(lambda: db.count("outboxd.relay") == 2, "it to join again, with nothing left in hand")
