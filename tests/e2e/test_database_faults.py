@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from support import Database, Postgres, TcpProxy, holds_for, wait_for
-from support.outboxd import read_json_lines
+from support.outboxd import BUILD, read_json_lines
 from support.scripted import Scripted, script
 
 
@@ -162,8 +162,11 @@ def test_a_relay_s_wall_clock_may_jump(outboxd, writer, db):
     offset = outboxd.directory / "offset"
     offset.write_text("+0")
     multiarch = sysconfig.get_config_var("MULTIARCH")
+    preload = f"/usr/lib/{multiarch}/faketime/libfaketimeMT.so.1"
+    if BUILD.name == "release":  # jemalloc reads the clock as it starts, and libfaketime allocates as it does.
+        preload += " libc.so.6"
     plain_env = outboxd.env
-    outboxd.env = {**plain_env, "LD_PRELOAD": f"/usr/lib/{multiarch}/faketime/libfaketimeMT.so.1",
+    outboxd.env = {**plain_env, "LD_PRELOAD": preload,
                    "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_CACHE_DURATION": "1",
                    "FAKETIME_DONT_FAKE_MONOTONIC": "1", "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0"}
     relay = outboxd.start()
