@@ -8,7 +8,6 @@ typedef struct {
     int transport;
     Gate gate;
     Route *route;
-    bool is_reading, is_settling;
 } SimFeed;
 
 struct SimRelay {
