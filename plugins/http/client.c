@@ -13,20 +13,20 @@ enum {
 };
 
 /* An easy handle. It serves one request after another, because setting one up costs more than a request. */
-typedef struct transfer {
-    http_client *client;
+typedef struct Transfer {
+    HttpClient *client;
     CURL *easy;
-    http_request request;
-    http_callback callback;
+    HttpRequest request;
+    HttpCallback callback;
     void *data;
     int64_t started_us;
     bool sent;
     bool truncated;
     GString *response;
     char error[CURL_ERROR_SIZE];
-} transfer;
+} Transfer;
 
-struct http_client {
+struct HttpClient {
     const outboxd_host *host;
     CURLM *multi;
     /* struct pollfd: the host's wake_fd, then libcurl's sockets. epoll would cost two more calls for each request. */
@@ -41,7 +41,7 @@ struct http_client {
 
 static size_t on_body(char *data, size_t size, size_t count, void *user)
 {
-    transfer *self = user;
+    Transfer *self = user;
     size_t taken = MIN(size * count, self->client->response_limit - self->response->len);
     g_string_append_len(self->response, data, (gssize)taken);
     self->truncated = taken < size * count;
@@ -52,7 +52,7 @@ static size_t on_body(char *data, size_t size, size_t count, void *user)
 static int on_request(void *user, char *server_ip G_GNUC_UNUSED, char *local_ip G_GNUC_UNUSED,
                       int server_port G_GNUC_UNUSED, int local_port G_GNUC_UNUSED)
 {
-    transfer *self = user;
+    Transfer *self = user;
     if (self->sent && !self->request.repeatable)
         return CURL_PREREQFUNC_ABORT;
     self->sent = true;
@@ -61,7 +61,7 @@ static int on_request(void *user, char *server_ip G_GNUC_UNUSED, char *local_ip 
 
 static int on_socket(CURL *easy G_GNUC_UNUSED, curl_socket_t fd, int what, void *user, void *mark G_GNUC_UNUSED)
 {
-    GArray *watched = ((http_client *)user)->watched;
+    GArray *watched = ((HttpClient *)user)->watched;
     for (guint i = 1; i < watched->len; i++) {
         if (g_array_index(watched, struct pollfd, i).fd == fd) {
             g_array_remove_index_fast(watched, i);
@@ -77,7 +77,7 @@ static int on_socket(CURL *easy G_GNUC_UNUSED, curl_socket_t fd, int what, void 
 
 static int on_timer(CURLM *multi G_GNUC_UNUSED, long timeout_ms, void *user)
 {
-    http_client *self = user;
+    HttpClient *self = user;
     self->timer_us = timeout_ms < 0 ? -1 : g_get_monotonic_time() + timeout_ms * 1000;
     return 0;
 }
@@ -111,9 +111,9 @@ static void set_connection_options(CURL *easy, const outboxd_host *host)
     curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 }
 
-static transfer *transfer_new(http_client *client)
+static Transfer *transfer_new(HttpClient *client)
 {
-    transfer *self = g_new0(transfer, 1);
+    Transfer *self = g_new0(Transfer, 1);
     self->client = client;
     self->response = g_string_new(NULL);
     self->easy = curl_easy_init();
@@ -130,7 +130,7 @@ static transfer *transfer_new(http_client *client)
 
 static void transfer_free(void *data)
 {
-    transfer *self = data;
+    Transfer *self = data;
     curl_multi_remove_handle(self->client->multi, self->easy);
     curl_easy_cleanup(self->easy);
     request_clear(&self->request);
@@ -138,7 +138,7 @@ static void transfer_free(void *data)
     g_free(self);
 }
 
-static const char *transfer_cause(const transfer *self, CURLcode code)
+static const char *transfer_cause(const Transfer *self, CURLcode code)
 {
     if (code == CURLE_ABORTED_BY_CALLBACK)
         return "the server closed the connection";
@@ -146,12 +146,12 @@ static const char *transfer_cause(const transfer *self, CURLcode code)
 }
 
 /* TLS 1.3 refuses a client certificate only after the client has begun its request. */
-static bool certificate_was_refused(const transfer *self)
+static bool certificate_was_refused(const Transfer *self)
 {
     return strstr(self->error, "alert") && (strstr(self->error, "certificate") || strstr(self->error, "unknown ca"));
 }
 
-static void describe_failure(const transfer *self, CURLcode code, http_answer *answer)
+static void describe_failure(const Transfer *self, CURLcode code, HttpAnswer *answer)
 {
     answer->cause = transfer_cause(self, code);
     answer->sent = self->sent && !certificate_was_refused(self);
@@ -165,7 +165,7 @@ static void describe_failure(const transfer *self, CURLcode code, http_answer *a
         answer->failure = HTTP_CUT_OFF;
 }
 
-static void describe_response(const transfer *self, http_answer *answer)
+static void describe_response(const Transfer *self, HttpAnswer *answer)
 {
     curl_off_t retry_after_s = 0;
     const char *type = NULL;
@@ -182,9 +182,9 @@ static void describe_response(const transfer *self, http_answer *answer)
     answer->retry_after_ms = CLAMP(retry_after_s, 0, RETRY_AFTER_MAX_S) * 1000;
 }
 
-static void transfer_finish(transfer *self, CURLcode code)
+static void transfer_finish(Transfer *self, CURLcode code)
 {
-    http_answer answer = {.elapsed_ms = (g_get_monotonic_time() - self->started_us) / 1000};
+    HttpAnswer answer = {.elapsed_ms = (g_get_monotonic_time() - self->started_us) / 1000};
     if (code == CURLE_OK || self->truncated)
         describe_response(self, &answer);
     else
@@ -201,14 +201,14 @@ static void transfer_finish(transfer *self, CURLcode code)
     g_ptr_array_add(self->client->idle, self);
 }
 
-void client_start(http_client *client, http_request *request, http_callback callback, void *data)
+void client_start(HttpClient *client, HttpRequest *request, HttpCallback callback, void *data)
 {
     if (!client->idle->len) {
-        transfer *added = transfer_new(client);
+        Transfer *added = transfer_new(client);
         g_ptr_array_add(client->transfers, added);
         g_ptr_array_add(client->idle, added);
     }
-    transfer *self = g_ptr_array_steal_index_fast(client->idle, client->idle->len - 1);
+    Transfer *self = g_ptr_array_steal_index_fast(client->idle, client->idle->len - 1);
     self->request = *request;
     self->callback = callback;
     self->data = data;
@@ -228,10 +228,10 @@ void client_start(http_client *client, http_request *request, http_callback call
         curl_easy_setopt(self->easy, CURLOPT_HTTPGET, 1L);
     }
     curl_multi_add_handle(client->multi, self->easy);
-    *request = (http_request){0};
+    *request = (HttpRequest){0};
 }
 
-static void run_due_timer(http_client *self)
+static void run_due_timer(HttpClient *self)
 {
     if (self->timer_us < 0 || self->timer_us > g_get_monotonic_time())
         return;
@@ -241,7 +241,7 @@ static void run_due_timer(http_client *self)
 }
 
 /* Waits for the sockets and serves them. Returns whether the host wants its thread back. */
-static bool serve_sockets(http_client *self, int64_t until_us)
+static bool serve_sockets(HttpClient *self, int64_t until_us)
 {
     if (self->timer_us >= 0)
         until_us = MIN(until_us, self->timer_us);
@@ -262,7 +262,7 @@ static bool serve_sockets(http_client *self, int64_t until_us)
     return fds[0].revents != 0;
 }
 
-static bool finish_ended(http_client *self)
+static bool finish_ended(HttpClient *self)
 {
     bool any = false;
     int left;
@@ -274,7 +274,7 @@ static bool finish_ended(http_client *self)
     return any;
 }
 
-void client_poll(http_client *client, int timeout_ms)
+void client_poll(HttpClient *client, int timeout_ms)
 {
     int64_t until_us = g_get_monotonic_time() + (int64_t)timeout_ms * 1000;
     bool stop = false;
@@ -286,9 +286,9 @@ void client_poll(http_client *client, int timeout_ms)
     } while (!stop && g_get_monotonic_time() < until_us);
 }
 
-char *client_try_connecting(http_client *client, const char *url)
+char *client_try_connecting(HttpClient *client, const char *url)
 {
-    transfer *attempt = transfer_new(client);
+    Transfer *attempt = transfer_new(client);
     curl_easy_setopt(attempt->easy, CURLOPT_URL, url);
     curl_easy_setopt(attempt->easy, CURLOPT_CONNECT_ONLY, 1L);
     CURLcode code = curl_easy_perform(attempt->easy);
@@ -297,7 +297,7 @@ char *client_try_connecting(http_client *client, const char *url)
     return cause;
 }
 
-http_client *client_new(const outboxd_host *host)
+HttpClient *client_new(const outboxd_host *host)
 {
     /* Never undone: a resolver thread may outlive the client. */
     CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
@@ -305,7 +305,7 @@ http_client *client_new(const outboxd_host *host)
         host->fail(host, NULL, "cannot start libcurl: %s", curl_easy_strerror(code));
         return NULL;
     }
-    http_client *self = g_new0(http_client, 1);
+    HttpClient *self = g_new0(HttpClient, 1);
     self->host = host;
     self->watched = g_array_new(FALSE, FALSE, sizeof(struct pollfd));
     self->ready = g_array_new(FALSE, FALSE, sizeof(struct pollfd));
@@ -324,7 +324,7 @@ http_client *client_new(const outboxd_host *host)
     return self;
 }
 
-void client_free(http_client *client)
+void client_free(HttpClient *client)
 {
     g_ptr_array_unref(client->idle);
     g_ptr_array_unref(client->transfers);

@@ -1,23 +1,22 @@
 /* Runs requests side by side on libcurl's multi interface, over kept-alive connections. It follows no redirect, and
  * sends a request at most once unless that is `repeatable`. */
-#ifndef OUTBOXD_HTTP_CLIENT_H
-#define OUTBOXD_HTTP_CLIENT_H
+#pragma once
 
 #include "request.h"
 
-typedef struct http_client http_client;
+typedef struct HttpClient HttpClient;
 
 /* Why a request has no answer. */
-typedef enum http_failure {
+typedef enum HttpFailure {
     HTTP_ANSWERED,
     HTTP_UNREACHABLE, /* No connection, or TLS refused it. */
     HTTP_TIMED_OUT,   /* Sent, and not answered in time. */
     HTTP_CUT_OFF,     /* Sent, and the connection ended before the whole answer. */
     HTTP_RETIRED,     /* The same, but most likely because an HTTP/2 server closed a much-used connection. */
-} http_failure;
+} HttpFailure;
 
-typedef struct http_answer {
-    http_failure failure;
+typedef struct HttpAnswer {
+    HttpFailure failure;
     const char *cause; /* libcurl's words for a failure. */
     bool sent;         /* The server may have seen the request. */
     int64_t elapsed_ms;
@@ -26,23 +25,21 @@ typedef struct http_answer {
     bool truncated;     /* The body went on past `response_limit`. */
     bool is_html;
     int64_t retry_after_ms;
-} http_answer;
+} HttpAnswer;
 
 /* The answer is valid during the call, which may start other requests. */
-typedef void (*http_callback)(void *data, const http_answer *answer);
+typedef void (*HttpCallback)(void *data, const HttpAnswer *answer);
 
 /* Returns NULL after `fail`. */
-http_client *client_new(const outboxd_host *host);
+HttpClient *client_new(const outboxd_host *host);
 /* Abandons what is in flight, with no callback. */
-void client_free(http_client *client);
+void client_free(HttpClient *client);
 
 /* Takes over the request's contents. The callback comes from a later client_poll. */
-void client_start(http_client *client, http_request *request, http_callback callback, void *data);
+void client_start(HttpClient *client, HttpRequest *request, HttpCallback callback, void *data);
 
 /* Works until a request has ended, the host's `wake_fd` is readable or the time is up. */
-void client_poll(http_client *client, int timeout_ms);
+void client_poll(HttpClient *client, int timeout_ms);
 
 /* Connects, with TLS where the URL says so, and sends nothing. Returns NULL, or the cause (to g_free()). */
-char *client_try_connecting(http_client *client, const char *url);
-
-#endif
+char *client_try_connecting(HttpClient *client, const char *url);

@@ -1,6 +1,5 @@
 /* Which headers HTTP can carry, and who may set them. */
-#ifndef OUTBOXD_HTTP_HEADER_H
-#define OUTBOXD_HTTP_HEADER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,5 +12,3 @@ bool header_is_framing(const char *name);
 
 /* It says who is calling, where the request goes or which event it is, so no event may set it. */
 bool header_is_privileged(const char *name);
-
-#endif

@@ -14,15 +14,15 @@ enum {
 };
 
 /* Every step does nothing once there is a problem, so callers look only at the end. */
-typedef struct builder {
-    const http_settings *settings;
-    const http_endpoint *endpoint;
+typedef struct Builder {
+    const HttpSettings *settings;
+    const HttpEndpoint *endpoint;
     const outboxd_event *event; /* NULL for the login, whose texts are no templates. */
     const char *token;
-    http_request *request;
+    HttpRequest *request;
     size_t head_bytes;
     char *problem;
-} builder;
+} Builder;
 
 static outboxd_bytes bytes_of(const char *text)
 {
@@ -35,7 +35,7 @@ static outboxd_bytes payload_of(const outboxd_event *event)
 }
 
 /* Returns the filled-in template, or NULL with a problem. `place` names it in that problem. */
-static char *expand(builder *self, const char *place, const char *template, outboxd_escape escape, size_t *size)
+static char *expand(Builder *self, const char *place, const char *template, outboxd_escape escape, size_t *size)
 {
     if (self->problem)
         return NULL;
@@ -63,7 +63,7 @@ static char *expand(builder *self, const char *place, const char *template, outb
     return text;
 }
 
-static void count_head(builder *self, size_t size)
+static void count_head(Builder *self, size_t size)
 {
     self->head_bytes += size;
     if (self->event && !self->problem && self->head_bytes > HEAD_LIMIT_BYTES)
@@ -71,7 +71,7 @@ static void count_head(builder *self, size_t size)
                                         HEAD_LIMIT_BYTES / 1024);
 }
 
-static void set_url(builder *self)
+static void set_url(Builder *self)
 {
     const char *template = self->endpoint->url;
     size_t size = 0;
@@ -82,19 +82,19 @@ static void set_url(builder *self)
                                  "which would send the request to another path");
 }
 
-static void add_header_line(builder *self, const char *line)
+static void add_header_line(Builder *self, const char *line)
 {
     self->request->headers = curl_slist_append(self->request->headers, line);
 }
 
-static void check_header_value(builder *self, const char *name, outboxd_bytes value)
+static void check_header_value(Builder *self, const char *name, outboxd_bytes value)
 {
     count_head(self, strlen(name) + value.size + HEADER_OVERHEAD_BYTES);
     if (!self->problem && !header_value_is_valid(value.data, value.size))
         self->problem = g_strdup_printf("the header %.64s holds a line break or another control character", name);
 }
 
-static void add_header(builder *self, const char *name, outboxd_bytes value)
+static void add_header(Builder *self, const char *name, outboxd_bytes value)
 {
     check_header_value(self, name, value);
     if (self->problem)
@@ -107,7 +107,7 @@ static void add_header(builder *self, const char *name, outboxd_bytes value)
     add_header_line(self, line);
 }
 
-static void add_header_template(builder *self, const char *name, const char *template)
+static void add_header_template(Builder *self, const char *name, const char *template)
 {
     size_t size = 0;
     g_autofree char *value = expand(self, name, template, OUTBOXD_ESCAPE_NONE, &size);
@@ -115,13 +115,13 @@ static void add_header_template(builder *self, const char *name, const char *tem
         add_header(self, name, (outboxd_bytes){value, size});
 }
 
-static void add_header_unless_configured(builder *self, const char *name, const char *value)
+static void add_header_unless_configured(Builder *self, const char *name, const char *value)
 {
     if (!endpoint_has_header(self->endpoint, name))
         add_header(self, name, bytes_of(value));
 }
 
-static bool is_forwarded(const http_settings *settings, const char *name)
+static bool is_forwarded(const HttpSettings *settings, const char *name)
 {
     if (header_is_framing(name) || header_is_privileged(name) || g_ascii_strcasecmp(name, "Content-Type") == 0)
         return false;
@@ -133,7 +133,7 @@ static bool is_forwarded(const http_settings *settings, const char *name)
     return false;
 }
 
-static void add_event_headers(builder *self)
+static void add_event_headers(Builder *self)
 {
     for (size_t i = 0; i < self->event->header_count && !self->problem; i++) {
         const outboxd_header *header = &self->event->headers[i];
@@ -156,7 +156,7 @@ static const char *payload_type(const outboxd_event *event, const char *fallback
     return fallback;
 }
 
-static void set_raw_body(builder *self)
+static void set_raw_body(Builder *self)
 {
     const char *fallback = self->event->payload_is_binary ? "application/octet-stream" : "application/json";
     self->request->body = payload_of(self->event);
@@ -164,7 +164,7 @@ static void set_raw_body(builder *self)
         add_header(self, "Content-Type", bytes_of(payload_type(self->event, fallback)));
 }
 
-static void append_file_part(builder *self, GString *body)
+static void append_file_part(Builder *self, GString *body)
 {
     size_t size = 0;
     g_autofree char *name = expand(self, "form_filename", self->settings->form_filename, OUTBOXD_ESCAPE_URL, &size);
@@ -178,7 +178,7 @@ static void append_file_part(builder *self, GString *body)
     g_string_append_len(body, payload.data, (gssize)payload.size);
 }
 
-static void append_text_part(builder *self, GString *body, const outboxd_header *field)
+static void append_text_part(Builder *self, GString *body, const outboxd_header *field)
 {
     size_t size = 0;
     g_autofree char *value = expand(self, field->name, field->value, OUTBOXD_ESCAPE_NONE, &size);
@@ -188,7 +188,7 @@ static void append_text_part(builder *self, GString *body, const outboxd_header 
 }
 
 /* Not libcurl's MIME interface, which never shows the bytes that a signature must cover. */
-static void set_multipart_body(builder *self)
+static void set_multipart_body(Builder *self)
 {
     g_autofree char *boundary = g_uuid_string_random();
     GString *body = g_string_new(NULL);
@@ -209,7 +209,7 @@ static void set_multipart_body(builder *self)
     add_header(self, "Content-Type", bytes_of(type));
 }
 
-static void add_signatures(builder *self)
+static void add_signatures(Builder *self)
 {
     GPtrArray *keys = self->settings->signing_keys;
     if (self->problem || !keys->len)
@@ -225,11 +225,11 @@ static void add_signatures(builder *self)
 }
 
 /* What the endpoint's settings say: the URL, the headers and a templated body. */
-static void apply_endpoint(builder *self)
+static void apply_endpoint(Builder *self)
 {
-    const http_endpoint *endpoint = self->endpoint;
-    http_request *request = self->request;
-    *request = (http_request){.method = endpoint->method, .repeatable = endpoint != &self->settings->send};
+    const HttpEndpoint *endpoint = self->endpoint;
+    HttpRequest *request = self->request;
+    *request = (HttpRequest){.method = endpoint->method, .repeatable = endpoint != &self->settings->send};
     set_url(self);
     /* Otherwise libcurl asks before a large body, and sends the request again after a 417. */
     add_header_line(self, "Expect:");
@@ -244,17 +244,17 @@ static void apply_endpoint(builder *self)
             expand(self, "the body", endpoint->body, endpoint->body_escape, &request->body.size);
 }
 
-static char *finish(builder *self)
+static char *finish(Builder *self)
 {
     if (self->problem)
         request_clear(self->request);
     return self->problem;
 }
 
-char *request_for_send(http_request *request, const http_settings *settings, const outboxd_event *event,
+char *request_for_send(HttpRequest *request, const HttpSettings *settings, const outboxd_event *event,
                        const char *token)
 {
-    builder self = {
+    Builder self = {
         .settings = settings, .endpoint = &settings->send, .event = event, .token = token, .request = request};
     apply_endpoint(&self);
     if (settings->form->len)
@@ -268,28 +268,28 @@ char *request_for_send(http_request *request, const http_settings *settings, con
     return finish(&self);
 }
 
-char *request_for_lookup(http_request *request, const http_settings *settings, const outboxd_event *event,
+char *request_for_lookup(HttpRequest *request, const HttpSettings *settings, const outboxd_event *event,
                          const char *token)
 {
-    builder self = {
+    Builder self = {
         .settings = settings, .endpoint = &settings->lookup, .event = event, .token = token, .request = request};
     apply_endpoint(&self);
     return finish(&self);
 }
 
-void request_for_login(http_request *request, const http_settings *settings)
+void request_for_login(HttpRequest *request, const HttpSettings *settings)
 {
-    builder self = {.settings = settings, .endpoint = &settings->login, .request = request};
+    Builder self = {.settings = settings, .endpoint = &settings->login, .request = request};
     apply_endpoint(&self);
     g_assert(!self.problem); /* Its texts were checked with the settings. */
     if (!request->body.data)
         request->body = bytes_of("");
 }
 
-void request_clear(http_request *request)
+void request_clear(HttpRequest *request)
 {
     g_free(request->url);
     curl_slist_free_all(request->headers);
     g_free(request->built_body);
-    *request = (http_request){0};
+    *request = (HttpRequest){0};
 }

@@ -1,27 +1,24 @@
 /* Turns the settings and an event into the bytes of a request. */
-#ifndef OUTBOXD_HTTP_REQUEST_H
-#define OUTBOXD_HTTP_REQUEST_H
+#pragma once
 
 #include "settings.h"
 
 #include <curl/curl.h>
 
-typedef struct http_request {
+typedef struct HttpRequest {
     const char *method;
     char *url;
     struct curl_slist *headers;
     outboxd_bytes body; /* Points into `built_body`, the event or the settings. Absent only for GET. */
     char *built_body;
     bool repeatable; /* It changes nothing, so libcurl may send it again on a new connection. */
-} http_request;
+} HttpRequest;
 
 /* These two return NULL, or why the event cannot be sent (to g_free()). `token` is NULL if there is no login. */
-char *request_for_send(http_request *request, const http_settings *settings, const outboxd_event *event,
+char *request_for_send(HttpRequest *request, const HttpSettings *settings, const outboxd_event *event,
                        const char *token);
-char *request_for_lookup(http_request *request, const http_settings *settings, const outboxd_event *event,
+char *request_for_lookup(HttpRequest *request, const HttpSettings *settings, const outboxd_event *event,
                          const char *token);
-void request_for_login(http_request *request, const http_settings *settings);
+void request_for_login(HttpRequest *request, const HttpSettings *settings);
 
-void request_clear(http_request *request);
-
-#endif
+void request_clear(HttpRequest *request);

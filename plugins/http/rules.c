@@ -7,16 +7,16 @@ enum {
     STATUS_END = 600,
 };
 
-typedef struct rule {
-    rule_kind kind;
+typedef struct Rule {
+    RuleKind kind;
     char *label;
     bool statuses[STATUS_END];
     GRegex *pattern; /* NULL: any body. */
-} rule;
+} Rule;
 
 static const struct {
     const char *option;
-    rule_kind kind;
+    RuleKind kind;
 } RULE_OPTIONS[] = {
     {"confirm_if", RULE_CONFIRM}, {"duplicate_if", RULE_DUPLICATE},     {"reject_if", RULE_REJECT},
     {"retry_if", RULE_RETRY},     {"unavailable_if", RULE_UNAVAILABLE}, {"login_if", RULE_LOGIN},
@@ -27,14 +27,14 @@ static const char SEPARATORS[] = ", \t";
 
 static void rule_free(void *data)
 {
-    rule *self = data;
+    Rule *self = data;
     g_clear_pointer(&self->pattern, g_regex_unref);
     g_free(self->label);
     g_free(self);
 }
 
 /* Marks the statuses that the word at `text` stands for ("409", "4xx"). Returns false if it is no status. */
-static bool read_status(rule *self, const char *text)
+static bool read_status(Rule *self, const char *text)
 {
     if (strcspn(text, SEPARATORS) != STATUS_DIGITS || text[0] < '2' || text[0] > '5')
         return false;
@@ -61,7 +61,7 @@ GRegex *rules_compile_pattern(const outboxd_host *host, const char *option, cons
     return regex;
 }
 
-static bool read_rule(rule *self, const outboxd_host *host, const outboxd_setting *setting)
+static bool read_rule(Rule *self, const outboxd_host *host, const outboxd_setting *setting)
 {
     const char *rest = setting->value;
     while (read_status(self, rest)) {
@@ -81,17 +81,17 @@ static bool read_rule(rule *self, const outboxd_host *host, const outboxd_settin
     return self->pattern != NULL;
 }
 
-bool rules_read(rule_set *set, const outboxd_host *host)
+bool rules_read(RuleSet *set, const outboxd_host *host)
 {
     unsigned counts[G_N_ELEMENTS(RULE_OPTIONS)] = {0};
-    *set = (rule_set){.rules = g_ptr_array_new_with_free_func(rule_free)};
+    *set = (RuleSet){.rules = g_ptr_array_new_with_free_func(rule_free)};
 
     const outboxd_setting *setting;
     for (size_t index = 0; (setting = host->setting(host, index)); index++) {
         for (size_t i = 0; i < G_N_ELEMENTS(RULE_OPTIONS); i++) {
             if (strcmp(setting->name, RULE_OPTIONS[i].option) != 0)
                 continue;
-            rule *added = g_new0(rule, 1);
+            Rule *added = g_new0(Rule, 1);
             added->kind = RULE_OPTIONS[i].kind;
             added->label =
                 ++counts[i] > 1 ? g_strdup_printf("%s #%u", setting->name, counts[i]) : g_strdup(setting->name);
@@ -104,25 +104,25 @@ bool rules_read(rule_set *set, const outboxd_host *host)
     return true;
 }
 
-void rules_clear(rule_set *set)
+void rules_clear(RuleSet *set)
 {
     g_clear_pointer(&set->rules, g_ptr_array_unref);
 }
 
-rule_match rules_match(const rule_set *set, unsigned kinds, long status, outboxd_bytes body)
+RuleMatch rules_match(const RuleSet *set, unsigned kinds, long status, outboxd_bytes body)
 {
     if (status <= 0 || status >= STATUS_END)
-        return (rule_match){0};
+        return (RuleMatch){0};
     for (guint i = 0; i < set->rules->len; i++) {
-        const rule *candidate = set->rules->pdata[i];
+        const Rule *candidate = set->rules->pdata[i];
         if (!(candidate->kind & kinds) || !candidate->statuses[status])
             continue;
         g_autoptr(GError) error = NULL;
         if (!candidate->pattern ||
             g_regex_match_full(candidate->pattern, body.data, (gssize)body.size, 0, 0, NULL, &error))
-            return (rule_match){.kind = candidate->kind, .label = candidate->label};
+            return (RuleMatch){.kind = candidate->kind, .label = candidate->label};
         if (error)
-            return (rule_match){.label = candidate->label, .undecided = true};
+            return (RuleMatch){.label = candidate->label, .undecided = true};
     }
-    return (rule_match){0};
+    return (RuleMatch){0};
 }

@@ -10,38 +10,38 @@
 #include "url.h"
 #include "verdict.h"
 
-typedef struct sender {
+typedef struct Sender {
     const outboxd_host *host;
-    http_settings *settings;
-    http_client *client;
+    HttpSettings *settings;
+    HttpClient *client;
     GQueue deliveries; /* All that have no verdict yet. */
     bool refused_before;
 
-    http_token token;
+    HttpToken token;
     bool logging_in;
     GQueue awaiting_token;
-    http_verdict login_failure;
-} sender;
+    HttpVerdict login_failure;
+} Sender;
 
-typedef enum delivery_step {
+typedef enum DeliveryStep {
     ASK_FIRST,
     SEND,
     ASK_AFTER,
-} delivery_step;
+} DeliveryStep;
 
-typedef struct delivery {
-    sender *sender;
+typedef struct Delivery {
+    Sender *sender;
     GList link; /* In sender->deliveries. */
     const outboxd_event *event;
-    delivery_step step;
+    DeliveryStep step;
     unsigned token_serial;
     bool renewed_token;
-    http_verdict *unless_found; /* In ASK_AFTER: what the send came to. */
-} delivery;
+    HttpVerdict *unless_found; /* In ASK_AFTER: what the send came to. */
+} Delivery;
 
-static void delivery_advance(delivery *self);
+static void delivery_advance(Delivery *self);
 
-static void delivery_free(delivery *self)
+static void delivery_free(Delivery *self)
 {
     g_queue_unlink(&self->sender->deliveries, &self->link);
     if (self->unless_found)
@@ -51,7 +51,7 @@ static void delivery_free(delivery *self)
 }
 
 /* Once the event has been sent, only "found" can change what the send came to. */
-static void delivery_end(delivery *self, const outboxd_result *result)
+static void delivery_end(Delivery *self, const outboxd_result *result)
 {
     outboxd_result final = *result;
     if (self->unless_found && result->verdict != OUTBOXD_CONFIRMED)
@@ -61,16 +61,16 @@ static void delivery_end(delivery *self, const outboxd_result *result)
     delivery_free(self);
 }
 
-static void delivery_go_to(delivery *self, delivery_step step)
+static void delivery_go_to(Delivery *self, DeliveryStep step)
 {
     self->step = step;
     delivery_advance(self);
 }
 
 /* Returns whether the step is being repeated with another token. */
-static bool delivery_renew_token(delivery *self, const http_verdict *verdict)
+static bool delivery_renew_token(Delivery *self, const HttpVerdict *verdict)
 {
-    sender *owner = self->sender;
+    Sender *owner = self->sender;
     if (verdict->meaning != MEANS_STALE_TOKEN || !owner->settings->login.url || self->renewed_token)
         return false;
     self->renewed_token = true;
@@ -80,10 +80,10 @@ static bool delivery_renew_token(delivery *self, const http_verdict *verdict)
     return true;
 }
 
-static void delivery_ask_after(delivery *self, const http_verdict *verdict)
+static void delivery_ask_after(Delivery *self, const HttpVerdict *verdict)
 {
     outboxd_bytes response = verdict->result.response;
-    http_verdict *kept = self->unless_found = g_memdup2(verdict, sizeof *verdict);
+    HttpVerdict *kept = self->unless_found = g_memdup2(verdict, sizeof *verdict);
     kept->result.summary = kept->summary;
     kept->result.response.data = g_memdup2(response.data, response.size);
     if (verdict->meaning == MEANS_DUPLICATE) {
@@ -93,11 +93,11 @@ static void delivery_ask_after(delivery *self, const http_verdict *verdict)
     delivery_go_to(self, ASK_AFTER);
 }
 
-static void on_send_answer(void *data, const http_answer *answer)
+static void on_send_answer(void *data, const HttpAnswer *answer)
 {
-    delivery *self = data;
-    const http_settings *settings = self->sender->settings;
-    http_verdict verdict;
+    Delivery *self = data;
+    const HttpSettings *settings = self->sender->settings;
+    HttpVerdict verdict;
     verdict_of_send(&verdict, settings, answer, &self->sender->refused_before);
     if (delivery_renew_token(self, &verdict))
         return;
@@ -114,7 +114,7 @@ static void on_send_answer(void *data, const http_answer *answer)
         delivery_end(self, &verdict.result);
 }
 
-static void add_lookup_to_send(http_verdict *send, const http_verdict *lookup)
+static void add_lookup_to_send(HttpVerdict *send, const HttpVerdict *lookup)
 {
     bool absent = lookup->meaning == MEANS_ABSENT;
     g_strlcat(send->summary, "; ", sizeof send->summary);
@@ -126,10 +126,10 @@ static void add_lookup_to_send(http_verdict *send, const http_verdict *lookup)
     }
 }
 
-static void on_lookup_answer(void *data, const http_answer *answer)
+static void on_lookup_answer(void *data, const HttpAnswer *answer)
 {
-    delivery *self = data;
-    http_verdict verdict;
+    Delivery *self = data;
+    HttpVerdict verdict;
     verdict_of_lookup(&verdict, self->sender->settings, answer);
     if (delivery_renew_token(self, &verdict))
         return;
@@ -143,10 +143,10 @@ static void on_lookup_answer(void *data, const http_answer *answer)
     delivery_end(self, &verdict.result);
 }
 
-static void delivery_request(delivery *self)
+static void delivery_request(Delivery *self)
 {
-    sender *owner = self->sender;
-    http_request request;
+    Sender *owner = self->sender;
+    HttpRequest request;
     g_autofree char *problem = self->step == SEND
                                    ? request_for_send(&request, owner->settings, self->event, owner->token.value)
                                    : request_for_lookup(&request, owner->settings, self->event, owner->token.value);
@@ -158,15 +158,15 @@ static void delivery_request(delivery *self)
     client_start(owner->client, &request, self->step == SEND ? on_send_answer : on_lookup_answer, self);
 }
 
-static void on_login_answer(void *data, const http_answer *answer)
+static void on_login_answer(void *data, const HttpAnswer *answer)
 {
-    sender *self = data;
+    Sender *self = data;
     const char *fault = answer->status / 100 == 2 ? token_read(&self->token, self->settings, answer) : NULL;
     self->logging_in = false;
     if (!self->token.value)
         verdict_of_login(&self->login_failure, answer, fault);
 
-    for (delivery *waiting; (waiting = g_queue_pop_head(&self->awaiting_token));) {
+    for (Delivery *waiting; (waiting = g_queue_pop_head(&self->awaiting_token));) {
         if (self->token.value)
             delivery_request(waiting);
         else
@@ -174,18 +174,18 @@ static void on_login_answer(void *data, const http_answer *answer)
     }
 }
 
-static void start_login(sender *self)
+static void start_login(Sender *self)
 {
-    http_request request;
+    HttpRequest request;
     request_for_login(&request, self->settings);
     token_forget(&self->token);
     self->logging_in = true;
     client_start(self->client, &request, on_login_answer, self);
 }
 
-static void delivery_advance(delivery *self)
+static void delivery_advance(Delivery *self)
 {
-    sender *owner = self->sender;
+    Sender *owner = self->sender;
     if (!owner->settings->login.url || token_is_fresh(&owner->token)) {
         delivery_request(self);
         return;
@@ -197,18 +197,18 @@ static void delivery_advance(delivery *self)
 
 bool sender_check(const outboxd_host *host, outboxd_traits *traits)
 {
-    g_autoptr(http_settings) settings = settings_read(host);
+    g_autoptr(HttpSettings) settings = settings_read(host);
     traits->looks_up = settings && settings->lookup.url;
     return settings != NULL;
 }
 
 void *sender_open(const outboxd_host *host)
 {
-    g_autoptr(http_settings) settings = settings_read(host);
-    http_client *client = settings ? client_new(host) : NULL;
+    g_autoptr(HttpSettings) settings = settings_read(host);
+    HttpClient *client = settings ? client_new(host) : NULL;
     if (!client)
         return NULL;
-    sender *self = g_new0(sender, 1);
+    Sender *self = g_new0(Sender, 1);
     self->host = host;
     self->settings = g_steal_pointer(&settings);
     self->client = client;
@@ -217,22 +217,22 @@ void *sender_open(const outboxd_host *host)
 
 void sender_send(void *state, const outboxd_event *event)
 {
-    sender *self = state;
-    delivery *added = g_new(delivery, 1);
-    *added = (delivery){.sender = self, .link.data = added, .event = event};
+    Sender *self = state;
+    Delivery *added = g_new(Delivery, 1);
+    *added = (Delivery){.sender = self, .link.data = added, .event = event};
     g_queue_push_tail_link(&self->deliveries, &added->link);
     delivery_go_to(added, event->may_have_arrived && self->settings->lookup.url ? ASK_FIRST : SEND);
 }
 
 void sender_poll(void *state, int timeout_ms)
 {
-    sender *self = state;
+    Sender *self = state;
     client_poll(self->client, timeout_ms);
 }
 
 bool sender_probe(void *state)
 {
-    sender *self = state;
+    Sender *self = state;
     const outboxd_host *host = self->host;
     g_autofree char *origin = url_origin(self->settings->send.url);
     g_autofree char *cause = client_try_connecting(self->client, origin);
@@ -255,7 +255,7 @@ bool sender_probe(void *state)
 
 void sender_close(void *state)
 {
-    sender *self = state;
+    Sender *self = state;
     client_free(self->client);
     g_queue_clear(&self->awaiting_token);
     while (self->deliveries.head)

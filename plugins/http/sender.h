@@ -1,6 +1,5 @@
 /* The plugin's sending callbacks; see outboxd/plugin.h. */
-#ifndef OUTBOXD_HTTP_SENDER_H
-#define OUTBOXD_HTTP_SENDER_H
+#pragma once
 
 #include <outboxd/plugin.h>
 
@@ -10,5 +9,3 @@ void sender_send(void *state, const outboxd_event *event);
 void sender_poll(void *state, int timeout_ms);
 bool sender_probe(void *state);
 void sender_close(void *state);
-
-#endif

@@ -84,7 +84,7 @@ static bool check_dependencies(const outboxd_host *host, const outboxd_setting *
     return true;
 }
 
-bool endpoint_has_header(const http_endpoint *endpoint, const char *name)
+bool endpoint_has_header(const HttpEndpoint *endpoint, const char *name)
 {
     for (guint i = 0; i < endpoint->headers->len; i++) {
         if (g_ascii_strcasecmp(g_array_index(endpoint->headers, outboxd_header, i).name, name) == 0)
@@ -93,7 +93,7 @@ bool endpoint_has_header(const http_endpoint *endpoint, const char *name)
     return false;
 }
 
-static bool add_header(http_endpoint *endpoint, const outboxd_host *host, const outboxd_setting *setting)
+static bool add_header(HttpEndpoint *endpoint, const outboxd_host *host, const outboxd_setting *setting)
 {
     outboxd_header header = {strchr(setting->name, '.') + 1, setting->value};
     if (!header_name_is_valid(header.name))
@@ -115,7 +115,7 @@ static bool add_header(http_endpoint *endpoint, const outboxd_host *host, const 
     return true;
 }
 
-static bool add_form_field(http_settings *self, const outboxd_setting *setting)
+static bool add_form_field(HttpSettings *self, const outboxd_setting *setting)
 {
     outboxd_header field = {strchr(setting->name, '.') + 1, setting->value};
     if (strpbrk(field.name, "\"\\"))
@@ -124,7 +124,7 @@ static bool add_form_field(http_settings *self, const outboxd_setting *setting)
     return true;
 }
 
-static bool add_signing_keys(http_settings *self, const outboxd_setting *setting)
+static bool add_signing_keys(HttpSettings *self, const outboxd_setting *setting)
 {
     g_auto(GStrv) secrets = g_strsplit_set(setting->value, ", ", 0);
     guint before = self->signing_keys->len;
@@ -141,7 +141,7 @@ static bool add_signing_keys(http_settings *self, const outboxd_setting *setting
     return self->signing_keys->len > before || REFUSE(self->host, setting->name, "signing_secret is empty");
 }
 
-static bool read_setting(http_settings *self, const outboxd_setting *setting)
+static bool read_setting(HttpSettings *self, const outboxd_setting *setting)
 {
     const outboxd_host *host = self->host;
     if (!check_dependencies(host, setting))
@@ -180,7 +180,7 @@ static const char *guess_content_type(const char *body)
     }
 }
 
-static void set_body_template(http_endpoint *endpoint, const char *body)
+static void set_body_template(HttpEndpoint *endpoint, const char *body)
 {
     if (!body)
         return;
@@ -197,7 +197,7 @@ static void set_body_template(http_endpoint *endpoint, const char *body)
         endpoint->body_escape = OUTBOXD_ESCAPE_URL;
 }
 
-static bool read_send(http_settings *self)
+static bool read_send(HttpSettings *self)
 {
     const outboxd_host *host = self->host;
     const char *body = host->option(host, "body");
@@ -226,7 +226,7 @@ static bool read_send(http_settings *self)
     return true;
 }
 
-static void read_lookup(http_settings *self)
+static void read_lookup(HttpSettings *self)
 {
     const outboxd_host *host = self->host;
     self->lookup.url = host->option(host, "lookup_url");
@@ -249,7 +249,7 @@ static bool uses_token(const outboxd_host *host)
     return false;
 }
 
-static bool read_login(http_settings *self)
+static bool read_login(HttpSettings *self)
 {
     const outboxd_host *host = self->host;
     self->login.url = host->option(host, "login_url");
@@ -272,9 +272,9 @@ static GArray *new_header_list(void)
     return g_array_new(FALSE, FALSE, sizeof(outboxd_header));
 }
 
-http_settings *settings_read(const outboxd_host *host)
+HttpSettings *settings_read(const outboxd_host *host)
 {
-    g_autoptr(http_settings) self = g_new0(http_settings, 1);
+    g_autoptr(HttpSettings) self = g_new0(HttpSettings, 1);
     self->host = host;
     self->send.headers = new_header_list();
     self->lookup.headers = new_header_list();
@@ -294,7 +294,7 @@ http_settings *settings_read(const outboxd_host *host)
     return g_steal_pointer(&self);
 }
 
-void settings_free(http_settings *settings)
+void settings_free(HttpSettings *settings)
 {
     g_array_unref(settings->send.headers);
     g_array_unref(settings->lookup.headers);

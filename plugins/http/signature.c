@@ -36,7 +36,7 @@ static GBytes *decode_base64(const char *text, size_t size)
     return g_bytes_new_take(g_string_free(padded, FALSE), decoded_size);
 }
 
-static GBytes *decode(const char *text, size_t size, signature_encoding encoding)
+static GBytes *decode(const char *text, size_t size, SignatureEncoding encoding)
 {
     if (size == 0)
         return NULL;
@@ -45,7 +45,7 @@ static GBytes *decode(const char *text, size_t size, signature_encoding encoding
     return encoding == SIGNATURE_HEX ? decode_hex(text, size) : decode_base64(text, size);
 }
 
-GBytes *signature_key_decode(const char *secret, signature_encoding encoding)
+GBytes *signature_key_decode(const char *secret, SignatureEncoding encoding)
 {
     static const char prefix[] = "whsec_";
     if (encoding == SIGNATURE_BASE64 && g_str_has_prefix(secret, prefix))
@@ -64,7 +64,7 @@ void signature_compute(GBytes *key, const outboxd_bytes *parts, size_t count, gu
     g_hmac_unref(hmac);
 }
 
-bool signature_matches(const guint8 digest[SIGNATURE_SIZE], outboxd_bytes claimed, signature_encoding encoding)
+bool signature_matches(const guint8 digest[SIGNATURE_SIZE], outboxd_bytes claimed, SignatureEncoding encoding)
 {
     g_autoptr(GBytes) decoded = decode(claimed.data, claimed.size, encoding);
     if (decoded == NULL || g_bytes_get_size(decoded) != SIGNATURE_SIZE)

@@ -13,12 +13,12 @@ enum {
 /* The rest of its lifetime is for requests under way. */
 static const double USED_LIFETIME = 0.8;
 
-bool token_is_fresh(const http_token *token)
+bool token_is_fresh(const HttpToken *token)
 {
     return token->value && g_get_monotonic_time() < token->renew_at_us;
 }
 
-void token_forget(http_token *token)
+void token_forget(HttpToken *token)
 {
     g_clear_pointer(&token->value, g_free);
 }
@@ -54,7 +54,7 @@ static double lifetime_s(const outboxd_host *host, json_t *document)
     return MIN(seconds, LIFETIME_MAX_S);
 }
 
-const char *token_read(http_token *token, const http_settings *settings, const http_answer *answer)
+const char *token_read(HttpToken *token, const HttpSettings *settings, const HttpAnswer *answer)
 {
     const outboxd_host *host = settings->host;
     /* As reals, numbers of any size parse. */

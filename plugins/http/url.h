@@ -1,6 +1,5 @@
 /* URL templates. The host is fixed by the ini file, and an event's values cannot move a request to another path. */
-#ifndef OUTBOXD_HTTP_URL_H
-#define OUTBOXD_HTTP_URL_H
+#pragma once
 
 #include <outboxd/plugin.h>
 
@@ -15,5 +14,3 @@ char *url_origin(const char *template);
 
 /* Whether libcurl can parse it, guessing the scheme if there is none. */
 bool url_is_valid(const char *url);
-
-#endif

@@ -11,13 +11,13 @@ static bool is_success(long status)
     return status / 100 == 2;
 }
 
-static void note(http_verdict *self, const char *text)
+static void note(HttpVerdict *self, const char *text)
 {
     g_strlcat(self->summary, text, sizeof self->summary);
 }
 
 /* Starts as "unavailable", the verdict that neither loses an event nor charges it. */
-static void begin(http_verdict *self, const char *step, const http_answer *answer, const rule_match *match)
+static void begin(HttpVerdict *self, const char *step, const HttpAnswer *answer, const RuleMatch *match)
 {
     self->meaning = MEANS_VERDICT;
     self->result = (outboxd_result){.verdict = OUTBOXD_UNAVAILABLE, .summary = self->summary, .response = answer->body};
@@ -37,12 +37,12 @@ static void begin(http_verdict *self, const char *step, const http_answer *answe
     }
 }
 
-static bool asks_for_pause(const http_answer *answer)
+static bool asks_for_pause(const HttpAnswer *answer)
 {
     return answer->status == 429 || (answer->status >= 400 && answer->retry_after_ms > 0);
 }
 
-static void throttle_if_asked(http_verdict *self, const http_answer *answer)
+static void throttle_if_asked(HttpVerdict *self, const HttpAnswer *answer)
 {
     if (!asks_for_pause(answer))
         return;
@@ -50,12 +50,12 @@ static void throttle_if_asked(http_verdict *self, const http_answer *answer)
     self->result.retry_after_ms = answer->retry_after_ms;
 }
 
-static bool token_is_stale(const http_answer *answer, const rule_match *match)
+static bool token_is_stale(const HttpAnswer *answer, const RuleMatch *match)
 {
     return match->kind == RULE_LOGIN || (!match->label && answer->status == 401);
 }
 
-static outboxd_verdict verdict_of_rule(rule_kind kind)
+static outboxd_verdict verdict_of_rule(RuleKind kind)
 {
     switch (kind) {
     case RULE_CONFIRM:
@@ -95,7 +95,7 @@ static outboxd_verdict verdict_of_status(long status, bool refused_before)
 }
 
 /* With a lookup, doubt costs one request. Without one it may cost a dead letter, so a clear "no" is believed. */
-static bool may_have_acted(const http_answer *answer, const rule_match *match, bool looks_up)
+static bool may_have_acted(const HttpAnswer *answer, const RuleMatch *match, bool looks_up)
 {
     if (answer->failure)
         return answer->sent;
@@ -111,15 +111,14 @@ static bool may_have_acted(const http_answer *answer, const rule_match *match, b
 }
 
 /* The connection or a gateway gave up on the request, which says nothing of the server behind them. */
-static bool may_still_run(const http_answer *answer)
+static bool may_still_run(const HttpAnswer *answer)
 {
     return answer->failure ? answer->sent : answer->status == 502 || answer->status == 504;
 }
 
-void verdict_of_send(http_verdict *verdict, const http_settings *settings, const http_answer *answer,
-                     bool *refused_before)
+void verdict_of_send(HttpVerdict *verdict, const HttpSettings *settings, const HttpAnswer *answer, bool *refused_before)
 {
-    rule_match match = rules_match(&settings->rules, SEND_RULES, answer->status, answer->body);
+    RuleMatch match = rules_match(&settings->rules, SEND_RULES, answer->status, answer->body);
     outboxd_result *result = &verdict->result;
     begin(verdict, "", answer, &match);
 
@@ -151,7 +150,7 @@ void verdict_of_send(http_verdict *verdict, const http_settings *settings, const
 }
 
 /* A wrong "found" loses the event, so by default a 2xx must not look like a refusal or a maintenance page. */
-static void judge_lookup_status(http_verdict *self, const rule_set *rules, const http_answer *answer)
+static void judge_lookup_status(HttpVerdict *self, const RuleSet *rules, const HttpAnswer *answer)
 {
     if (answer->status == 404 && !(rules->kinds & RULE_ABSENT)) {
         self->meaning = MEANS_ABSENT;
@@ -164,10 +163,10 @@ static void judge_lookup_status(http_verdict *self, const rule_set *rules, const
     }
 }
 
-void verdict_of_lookup(http_verdict *verdict, const http_settings *settings, const http_answer *answer)
+void verdict_of_lookup(HttpVerdict *verdict, const HttpSettings *settings, const HttpAnswer *answer)
 {
-    const rule_set *rules = &settings->rules;
-    rule_match match = rules_match(rules, LOOKUP_RULES | RULE_LOGIN | RULE_UNAVAILABLE, answer->status, answer->body);
+    const RuleSet *rules = &settings->rules;
+    RuleMatch match = rules_match(rules, LOOKUP_RULES | RULE_LOGIN | RULE_UNAVAILABLE, answer->status, answer->body);
     begin(verdict, "lookup: ", answer, &match);
 
     if (match.kind == RULE_FOUND)
@@ -183,9 +182,9 @@ void verdict_of_lookup(http_verdict *verdict, const http_settings *settings, con
     verdict->result.may_have_arrived = verdict->result.verdict != OUTBOXD_CONFIRMED;
 }
 
-void verdict_of_login(http_verdict *verdict, const http_answer *answer, const char *fault)
+void verdict_of_login(HttpVerdict *verdict, const HttpAnswer *answer, const char *fault)
 {
-    begin(verdict, "login: ", answer, &(rule_match){0});
+    begin(verdict, "login: ", answer, &(RuleMatch){0});
     verdict->result.response = (outboxd_bytes){0}; /* It may hold a token, or echo the credentials. */
     throttle_if_asked(verdict, answer);
     if (fault)

@@ -5,7 +5,7 @@
 static void try_request(const outboxd_setting *settings, const char *header, const char *body)
 {
     const char *blamed = NULL;
-    verifier *checker = verifier_from(settings, &blamed);
+    Verifier *checker = verifier_from(settings, &blamed);
     g_assert_true((checker == NULL) == (blamed != NULL));
     if (checker == NULL)
         return;
@@ -13,7 +13,7 @@ static void try_request(const outboxd_setting *settings, const char *header, con
         {"stripe-signature", header},  {"webhook-signature", header},   {"webhook-id", header},
         {"webhook-timestamp", header}, {"x-hub-signature-256", header}, {"x-iyz-signature-v3", header},
     };
-    pattern_values request = {.headers = headers, .header_count = G_N_ELEMENTS(headers), .body = {body, strlen(body)}};
+    PatternValues request = {.headers = headers, .header_count = G_N_ELEMENTS(headers), .body = {body, strlen(body)}};
     GString *id;
     GString *key;
     g_assert_cmpint(verifier_check(checker, request, 0, &id, &key), <=, VERIFIER_FORGED);

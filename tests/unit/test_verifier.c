@@ -34,14 +34,14 @@ static const char *judge(const outboxd_setting *settings, const outboxd_header *
                                            [VERIFIER_STALE] = "stale",
                                            [VERIFIER_NO_ID] = "no id"};
     const char *blamed = NULL;
-    verifier *checker = verifier_from(settings, &blamed);
+    Verifier *checker = verifier_from(settings, &blamed);
     g_assert_cmpstr(blamed, ==, NULL);
-    pattern_values request = {.headers = headers, .body = {body, strlen(body)}};
+    PatternValues request = {.headers = headers, .body = {body, strlen(body)}};
     while (headers != NULL && headers[request.header_count].name != NULL)
         request.header_count++;
     g_autoptr(GString) id = NULL;
     g_autoptr(GString) key = NULL;
-    verifier_result result = verifier_check(checker, request, now, &id, &key);
+    VerifierResult result = verifier_check(checker, request, now, &id, &key);
     verifier_free(checker);
     char *outcome = g_strdup(result == VERIFIER_ACCEPTED ? id->str : refusals[result]);
     g_test_queue_free(outcome);

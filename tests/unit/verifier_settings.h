@@ -40,7 +40,7 @@ static void settings_fail(const outboxd_host *host, const char *option, G_GNUC_U
 }
 
 /* NULL, with the option at fault in `*blamed`, if the settings are refused. */
-static verifier *verifier_from(const outboxd_setting *settings, const char **blamed)
+static Verifier *verifier_from(const outboxd_setting *settings, const char **blamed)
 {
     const settings_host self = {
         .host = {.option = settings_option, .number = settings_number, .setting = settings_at, .fail = settings_fail},

@@ -11,19 +11,19 @@ enum {
     EXPECTED_FOR_US = 10 * G_USEC_PER_SEC,
 };
 
-typedef struct port {
-    server_settings settings; /* Its strings are in `strings`. */
+typedef struct Port {
+    ServerSettings settings; /* Its strings are in `strings`. */
     GStringChunk *strings;
-    server *server;        /* NULL until an endpoint listens. */
+    Server *server;        /* NULL until an endpoint listens. */
     GHashTable *endpoints; /* By path. */
-} port;
+} Port;
 
 /* Its inbox holds one reference, and each request routed to it another. */
-struct endpoint {
-    port *port;
+struct Endpoint {
+    Port *port;
     char *path;
     size_t max_body_bytes;
-    verifier *verifier;
+    Verifier *verifier;
     int queued_fd;
     bool listening;
     GPtrArray *taken; /* The requests between endpoint_take and endpoint_answer. */
@@ -39,11 +39,11 @@ struct endpoint {
 };
 
 /* A request's own data. */
-typedef struct delivery {
-    endpoint *endpoint;
+typedef struct Delivery {
+    Endpoint *endpoint;
     GString *id;
     GString *key;
-} delivery;
+} Delivery;
 
 /* Guards `ports` and their servers. It is held while a server starts or stops, so a port's thread never takes it. */
 static pthread_mutex_t ports_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -53,10 +53,10 @@ static GSList *ports;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static GHashTable *expected; /* Address and path -> until when. */
 
-static const server_answer no_answer_yet = {0};
-static const server_answer unavailable = {503, "not stored; send it again later"};
+static const ServerAnswer no_answer_yet = {0};
+static const ServerAnswer unavailable = {503, "not stored; send it again later"};
 
-static void endpoint_unref(endpoint *self)
+static void endpoint_unref(Endpoint *self)
 {
     pthread_mutex_lock(&lock);
     bool last = --self->references == 0;
@@ -84,7 +84,7 @@ static void expect(const char *address, const char *path)
 
 /* ---- The port's thread ---- */
 
-static server_answer refuse(endpoint *self, server_answer answer)
+static ServerAnswer refuse(Endpoint *self, ServerAnswer answer)
 {
     pthread_mutex_lock(&lock);
     self->refusals++;
@@ -100,26 +100,26 @@ static bool is_expected(const char *address, const char *path)
     return until != NULL && *until > g_get_monotonic_time();
 }
 
-static server_answer route(void *context, server_request *request)
+static ServerAnswer route(void *context, ServerRequest *request)
 {
-    const port *shared = context;
-    server_answer answer = no_answer_yet;
+    const Port *shared = context;
+    ServerAnswer answer = no_answer_yet;
     pthread_mutex_lock(&lock);
-    endpoint *target = g_hash_table_lookup(shared->endpoints, request->path);
+    Endpoint *target = g_hash_table_lookup(shared->endpoints, request->path);
     if (target != NULL) {
         target->references++;
         request->max_body_bytes = target->max_body_bytes;
-        request->data = g_memdup2(&(delivery){.endpoint = target}, sizeof(delivery));
+        request->data = g_memdup2(&(Delivery){.endpoint = target}, sizeof(Delivery));
     } else if (is_expected(shared->settings.address, request->path)) {
         answer = unavailable;
     } else {
-        answer = (server_answer){404, "no inbox has this path"};
+        answer = (ServerAnswer){404, "no inbox has this path"};
     }
     pthread_mutex_unlock(&lock);
     return answer;
 }
 
-static void drop_private_headers(const verifier *checker, GArray *headers)
+static void drop_private_headers(const Verifier *checker, GArray *headers)
 {
     guint kept = 0;
     for (guint i = 0; i < headers->len; i++)
@@ -128,25 +128,25 @@ static void drop_private_headers(const verifier *checker, GArray *headers)
     g_array_set_size(headers, kept);
 }
 
-static server_answer handle(G_GNUC_UNUSED void *context, server_request *request)
+static ServerAnswer handle(G_GNUC_UNUSED void *context, ServerRequest *request)
 {
-    static const server_answer refusals[] = {
+    static const ServerAnswer refusals[] = {
         [VERIFIER_UNSIGNED] = {401, "the request has no signature of the kind that verify names"},
         [VERIFIER_FORGED] = {401, "the signature does not match; compare the secrets on both sides"},
         [VERIFIER_STALE] = {401, "the signature's timestamp is outside the tolerance; compare the clocks"},
         [VERIFIER_NO_ID] = {400, "the request has no message id"},
     };
-    delivery *incoming = request->data;
-    endpoint *self = incoming->endpoint;
+    Delivery *incoming = request->data;
+    Endpoint *self = incoming->endpoint;
     if (request->too_large)
-        return refuse(self, (server_answer){413, "the body is larger than max_body_size"});
+        return refuse(self, (ServerAnswer){413, "the body is larger than max_body_size"});
 
-    const pattern_values values = {
+    const PatternValues values = {
         .headers = (const void *)request->headers->data,
         .header_count = request->headers->len,
         .body = {request->body->str, request->body->len},
     };
-    verifier_result result =
+    VerifierResult result =
         verifier_check(self->verifier, values, g_get_real_time() / G_USEC_PER_SEC, &incoming->id, &incoming->key);
     if (result != VERIFIER_ACCEPTED)
         return refuse(self, refusals[result]);
@@ -162,13 +162,13 @@ static server_answer handle(G_GNUC_UNUSED void *context, server_request *request
     return open ? no_answer_yet : unavailable;
 }
 
-static void finish(G_GNUC_UNUSED void *context, server_request *request)
+static void finish(G_GNUC_UNUSED void *context, ServerRequest *request)
 {
-    g_autofree delivery *incoming = request->data;
+    g_autofree Delivery *incoming = request->data;
     if (incoming == NULL)
         return;
     if (request->too_slow)
-        refuse(incoming->endpoint, (server_answer){.text = "the body did not arrive within idle_timeout"});
+        refuse(incoming->endpoint, (ServerAnswer){.text = "the body did not arrive within idle_timeout"});
     G_GNUC_UNUSED g_autoptr(GString) id = incoming->id;
     G_GNUC_UNUSED g_autoptr(GString) key = incoming->key;
     endpoint_unref(incoming->endpoint);
@@ -177,12 +177,12 @@ static void finish(G_GNUC_UNUSED void *context, server_request *request)
 /* Waking an inbox only now, and not for each request, makes its commits fewer and larger. */
 static void announce(void *context)
 {
-    const port *shared = context;
+    const Port *shared = context;
     pthread_mutex_lock(&lock);
     GHashTableIter each;
     g_hash_table_iter_init(&each, shared->endpoints);
     for (void *value; g_hash_table_iter_next(&each, NULL, &value);) {
-        endpoint *target = value;
+        Endpoint *target = value;
         if (target->unannounced)
             eventfd_write(target->queued_fd, 1);
         target->unannounced = false;
@@ -192,17 +192,17 @@ static void announce(void *context)
 
 /* ---- Ports, under ports_lock ---- */
 
-static const char *keep(port *shared, const char *text)
+static const char *keep(Port *shared, const char *text)
 {
     return text != NULL ? g_string_chunk_insert(shared->strings, text) : NULL;
 }
 
-static port *port_for(const server_settings *settings)
+static Port *port_for(const ServerSettings *settings)
 {
     for (GSList *link = ports; link != NULL; link = link->next)
-        if (strcmp(((port *)link->data)->settings.address, settings->address) == 0)
+        if (strcmp(((Port *)link->data)->settings.address, settings->address) == 0)
             return link->data;
-    port *added = g_new0(port, 1);
+    Port *added = g_new0(Port, 1);
     added->strings = g_string_chunk_new(256);
     added->settings = *settings;
     added->settings.address = keep(added, settings->address);
@@ -213,7 +213,7 @@ static port *port_for(const server_settings *settings)
     return added;
 }
 
-static void port_free(port *shared)
+static void port_free(Port *shared)
 {
     if (shared->server != NULL)
         server_stop(shared->server);
@@ -223,10 +223,10 @@ static void port_free(port *shared)
     g_free(shared);
 }
 
-static char *port_join(endpoint *self, const server_settings *settings)
+static char *port_join(Endpoint *self, const ServerSettings *settings)
 {
     self->port = port_for(settings);
-    const server_settings *agreed = &self->port->settings;
+    const ServerSettings *agreed = &self->port->settings;
     if (g_strcmp0(agreed->tls_certificate, settings->tls_certificate) != 0 ||
         g_strcmp0(agreed->tls_key, settings->tls_key) != 0 || agreed->max_connections != settings->max_connections ||
         agreed->idle_timeout_ms != settings->idle_timeout_ms)
@@ -244,14 +244,14 @@ static char *port_join(endpoint *self, const server_settings *settings)
 
 /* ---- The inbox's thread ---- */
 
-void endpoint_expect(const endpoint_settings *settings)
+void endpoint_expect(const EndpointSettings *settings)
 {
     expect(settings->server.address, settings->path);
 }
 
-endpoint *endpoint_open(const endpoint_settings *settings, verifier *checker, char **problem)
+Endpoint *endpoint_open(const EndpointSettings *settings, Verifier *checker, char **problem)
 {
-    endpoint *self = g_new0(endpoint, 1);
+    Endpoint *self = g_new0(Endpoint, 1);
     self->references = 1;
     self->path = g_strdup(settings->path);
     self->max_body_bytes = settings->max_body_bytes;
@@ -271,9 +271,9 @@ endpoint *endpoint_open(const endpoint_settings *settings, verifier *checker, ch
     return NULL;
 }
 
-char *endpoint_listen(endpoint *self)
+char *endpoint_listen(Endpoint *self)
 {
-    static const server_callbacks callbacks = {.route = route, .handle = handle, .finish = finish, .rest = announce};
+    static const ServerCallbacks callbacks = {.route = route, .handle = handle, .finish = finish, .rest = announce};
     if (self->listening)
         return NULL;
     char *problem = NULL;
@@ -285,11 +285,11 @@ char *endpoint_listen(endpoint *self)
     return problem;
 }
 
-static void take_queued(endpoint *self, size_t limit_bytes)
+static void take_queued(Endpoint *self, size_t limit_bytes)
 {
     pthread_mutex_lock(&lock);
     for (size_t bytes = 0; bytes < limit_bytes && self->queued.length > 0;) {
-        server_request *request = g_queue_pop_head(&self->queued);
+        ServerRequest *request = g_queue_pop_head(&self->queued);
         g_ptr_array_add(self->taken, request);
         bytes += request->body->len;
     }
@@ -301,7 +301,7 @@ static outboxd_bytes bytes_of(const GString *text)
     return text != NULL ? (outboxd_bytes){text->str, text->len} : (outboxd_bytes){0};
 }
 
-const GArray *endpoint_take(endpoint *self, int wake_fd, int timeout_ms)
+const GArray *endpoint_take(Endpoint *self, int wake_fd, int timeout_ms)
 {
     take_queued(self, BATCH_BYTES);
     if (self->taken->len == 0) {
@@ -312,8 +312,8 @@ const GArray *endpoint_take(endpoint *self, int wake_fd, int timeout_ms)
         take_queued(self, BATCH_BYTES);
     }
     for (guint i = 0; i < self->taken->len; i++) {
-        const server_request *request = self->taken->pdata[i];
-        const delivery *incoming = request->data;
+        const ServerRequest *request = self->taken->pdata[i];
+        const Delivery *incoming = request->data;
         const outboxd_message message = {
             .id = bytes_of(incoming->id),
             .key = bytes_of(incoming->key),
@@ -326,19 +326,19 @@ const GArray *endpoint_take(endpoint *self, int wake_fd, int timeout_ms)
     return self->messages;
 }
 
-void endpoint_answer(endpoint *self, bool stored)
+void endpoint_answer(Endpoint *self, bool stored)
 {
     /* What has queued up behind a failed commit would only wait as long again. */
     if (!stored)
         take_queued(self, SIZE_MAX);
     if (self->taken->len > 0)
         server_resume(self->port->server, self->taken,
-                      stored ? (server_answer){200, verifier_reply(self->verifier)} : unavailable);
+                      stored ? (ServerAnswer){200, verifier_reply(self->verifier)} : unavailable);
     g_ptr_array_set_size(self->taken, 0);
     g_array_set_size(self->messages, 0);
 }
 
-uint64_t endpoint_refusals(endpoint *self, const char **reason)
+uint64_t endpoint_refusals(Endpoint *self, const char **reason)
 {
     pthread_mutex_lock(&lock);
     uint64_t count = self->refusals;
@@ -348,7 +348,7 @@ uint64_t endpoint_refusals(endpoint *self, const char **reason)
     return count;
 }
 
-void endpoint_close(endpoint *self)
+void endpoint_close(Endpoint *self)
 {
     expect(self->port->settings.address, self->path); /* It may be back after a reload. */
     pthread_mutex_lock(&ports_lock);

@@ -3,10 +3,10 @@
 #include <string.h>
 
 /* The bytes from `at` up to, but without, `end`. */
-typedef struct span {
+typedef struct Span {
     const char *at;
     const char *end;
-} span;
+} Span;
 
 static bool equals(const GString *text, const char *name)
 {
@@ -14,7 +14,7 @@ static bool equals(const GString *text, const char *name)
 }
 
 /* Takes `digits` hex digits off the text, or returns -1 and takes nothing. */
-static int take_hex(span *text, int digits)
+static int take_hex(Span *text, int digits)
 {
     if (text->end - text->at < digits)
         return -1;
@@ -28,7 +28,7 @@ static int take_hex(span *text, int digits)
     return value;
 }
 
-static bool take(span *text, char wanted)
+static bool take(Span *text, char wanted)
 {
     if (text->at == text->end || *text->at != wanted)
         return false;
@@ -38,20 +38,20 @@ static bool take(span *text, char wanted)
 
 /* ---- JSON ---- */
 
-static void skip_space(span *json)
+static void skip_space(Span *json)
 {
     while (json->at < json->end && g_ascii_isspace(*json->at))
         json->at++;
 }
 
-static bool take_mark(span *json, char mark)
+static bool take_mark(Span *json, char mark)
 {
     skip_space(json);
     return take(json, mark);
 }
 
 /* Starts after the opening quote. */
-static bool skip_string(span *json)
+static bool skip_string(Span *json)
 {
     while (json->at < json->end) {
         char c = *json->at++;
@@ -64,7 +64,7 @@ static bool skip_string(span *json)
 }
 
 /* Starts after the opening bracket. It counts rather than recurses, so that depth costs no stack. */
-static bool skip_container(span *json)
+static bool skip_container(Span *json)
 {
     size_t depth = 1;
     while (depth > 0 && json->at < json->end) {
@@ -79,7 +79,7 @@ static bool skip_container(span *json)
     return depth == 0;
 }
 
-static bool take_value(span *json, span *value)
+static bool take_value(Span *json, Span *value)
 {
     skip_space(json);
     value->at = json->at;
@@ -99,7 +99,7 @@ static bool take_value(span *json, span *value)
 }
 
 /* Starts after "\u". */
-static bool unescape_code_point(span *text, GString *out)
+static bool unescape_code_point(Span *text, GString *out)
 {
     int unit = take_hex(text, 4);
     if (unit < 0 || (unit >= 0xDC00 && unit <= 0xDFFF))
@@ -114,11 +114,11 @@ static bool unescape_code_point(span *text, GString *out)
     return true;
 }
 
-static bool unescape_string(span quoted, GString *out)
+static bool unescape_string(Span quoted, GString *out)
 {
     static const char escapes[] = "\"\\/bfnrt";
     static const char meanings[] = "\"\\/\b\f\n\r\t";
-    span text = {quoted.at + 1, quoted.end - 1};
+    Span text = {quoted.at + 1, quoted.end - 1};
     while (text.at < text.end) {
         if (!take(&text, '\\')) {
             g_string_append_c(out, *text.at++);
@@ -135,13 +135,13 @@ static bool unescape_string(span quoted, GString *out)
     return true;
 }
 
-static bool find_member(span object, const char *name, span *found)
+static bool find_member(Span object, const char *name, Span *found)
 {
     g_autoptr(GString) unescaped = g_string_new(NULL);
     bool present = false;
     do {
-        span quoted;
-        span value;
+        Span quoted;
+        Span value;
         if (!take_value(&object, &quoted) || *quoted.at != '"' || !take_mark(&object, ':') ||
             !take_value(&object, &value))
             return false;
@@ -153,7 +153,7 @@ static bool find_member(span object, const char *name, span *found)
     return present && take(&object, '}');
 }
 
-static bool find_element(span array, const char *number, span *found)
+static bool find_element(Span array, const char *number, Span *found)
 {
     guint64 index;
     if (!g_ascii_string_to_unsigned(number, 10, 0, G_MAXUINT32, &index, NULL))
@@ -168,7 +168,7 @@ bool json_field(outboxd_bytes json, const char *const *path, GString *out)
 {
     if (json.size == 0 || *path == NULL)
         return false;
-    span value = {json.data, json.data + json.size};
+    Span value = {json.data, json.data + json.size};
     for (; *path != NULL; path++) {
         bool found = take_mark(&value, '{') ? find_member(value, *path, &value)
                                             : take(&value, '[') && find_element(value, *path, &value);
@@ -186,16 +186,16 @@ bool json_field(outboxd_bytes json, const char *const *path, GString *out)
 /* ---- Forms ---- */
 
 /* Takes the text up to the separator, and the separator. */
-static span take_until(span *text, char separator)
+static Span take_until(Span *text, char separator)
 {
     const char *found = memchr(text->at, separator, (size_t)(text->end - text->at));
-    span head = {text->at, found != NULL ? found : text->end};
+    Span head = {text->at, found != NULL ? found : text->end};
     text->at = found != NULL ? found + 1 : text->end;
     return head;
 }
 
 /* A percent sign that starts no escape stands for itself. */
-static GString *unescape_form(span text, GString *out)
+static GString *unescape_form(Span text, GString *out)
 {
     while (text.at < text.end) {
         char c = *text.at++;
@@ -214,10 +214,10 @@ bool form_field(outboxd_bytes form, const char *name, GString *out)
     if (form.size == 0)
         return false;
     g_autoptr(GString) unescaped = g_string_new(NULL);
-    span rest = {form.data, form.data + form.size};
-    span found = {0};
+    Span rest = {form.data, form.data + form.size};
+    Span found = {0};
     while (rest.at < rest.end) {
-        span field = take_until(&rest, '&');
+        Span field = take_until(&rest, '&');
         if (equals(unescape_form(take_until(&field, '='), g_string_truncate(unescaped, 0)), name))
             found = field;
     }

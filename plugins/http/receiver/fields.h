@@ -3,8 +3,7 @@
  * Some providers sign fields rather than the body, so what is read here must be what a worker later reads in SQL:
  * names are compared unescaped, and of a repeated name the last counts, as in jsonb and outboxd.form().
  * Both functions append the value to `out`, and return false if the field is absent. */
-#ifndef OUTBOXD_HTTP_FIELDS_H
-#define OUTBOXD_HTTP_FIELDS_H
+#pragma once
 
 #include <glib.h>
 #include <outboxd/plugin.h>
@@ -15,5 +14,3 @@ bool json_field(outboxd_bytes json, const char *const *path, GString *out);
 
 /* For application/x-www-form-urlencoded. */
 bool form_field(outboxd_bytes form, const char *name, GString *out);
-
-#endif

@@ -4,14 +4,14 @@
 
 #include <string.h>
 
-typedef struct piece {
-    pattern_source source;
+typedef struct Piece {
+    PatternSource source;
     bool optional;
     char *text;  /* The literal, or the name of the header or field. */
     char **path; /* `text`, split at its dots. */
-} piece;
+} Piece;
 
-struct pattern {
+struct Pattern {
     GArray *pieces;
     unsigned sources;
 };
@@ -19,13 +19,13 @@ struct pattern {
 /* A name that ends in a dot takes an argument. */
 static const struct {
     const char *name;
-    pattern_source source;
+    PatternSource source;
 } placeholders[] = {
     {"body", PATTERN_BODY},  {"body_sha256", PATTERN_BODY_SHA256}, {"header.", PATTERN_HEADER}, {"json.", PATTERN_JSON},
     {"form.", PATTERN_FORM}, {"timestamp", PATTERN_TIMESTAMP},     {"secret", PATTERN_SECRET},  {"salt", PATTERN_SALT},
 };
 
-static bool parse_placeholder(const char *start, size_t size, piece *out)
+static bool parse_placeholder(const char *start, size_t size, Piece *out)
 {
     bool optional = size > 0 && start[size - 1] == '?';
     g_autofree char *name = g_strndup(start, size - optional);
@@ -35,7 +35,7 @@ static bool parse_placeholder(const char *start, size_t size, piece *out)
         const char *argument = name + strlen(placeholders[i].name);
         if (g_str_has_suffix(placeholders[i].name, ".") != (*argument != '\0'))
             continue;
-        *out = (piece){.source = placeholders[i].source,
+        *out = (Piece){.source = placeholders[i].source,
                        .optional = optional || placeholders[i].source == PATTERN_BODY,
                        .text = g_strdup(argument),
                        .path = g_strsplit(argument, ".", 0)};
@@ -46,18 +46,18 @@ static bool parse_placeholder(const char *start, size_t size, piece *out)
 
 static void piece_clear(void *data)
 {
-    piece *self = data;
+    Piece *self = data;
     g_free(self->text);
     g_strfreev(self->path);
 }
 
-pattern *pattern_parse(const char *text)
+Pattern *pattern_parse(const char *text)
 {
-    pattern *self = g_new0(pattern, 1);
-    self->pieces = g_array_new(FALSE, FALSE, sizeof(piece));
+    Pattern *self = g_new0(Pattern, 1);
+    self->pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
     g_array_set_clear_func(self->pieces, piece_clear);
     while (*text != '\0') {
-        piece next = {0};
+        Piece next = {0};
         if (*text == '{') {
             size_t size = strcspn(++text, "{}");
             if (text[size] != '}' || !parse_placeholder(text, size, &next)) {
@@ -75,7 +75,7 @@ pattern *pattern_parse(const char *text)
     return self;
 }
 
-void pattern_free(pattern *self)
+void pattern_free(Pattern *self)
 {
     if (self == NULL)
         return;
@@ -83,15 +83,15 @@ void pattern_free(pattern *self)
     g_free(self);
 }
 
-bool pattern_uses(const pattern *self, unsigned sources)
+bool pattern_uses(const Pattern *self, unsigned sources)
 {
     return (self->sources & sources) != 0;
 }
 
-bool pattern_uses_header(const pattern *self, const char *name)
+bool pattern_uses_header(const Pattern *self, const char *name)
 {
     for (guint i = 0; i < self->pieces->len; i++) {
-        const piece *each = &g_array_index(self->pieces, piece, i);
+        const Piece *each = &g_array_index(self->pieces, Piece, i);
         if (each->source == PATTERN_HEADER && g_ascii_strcasecmp(each->text, name) == 0)
             return true;
     }
@@ -106,7 +106,7 @@ static bool append_text(GString *out, const char *text)
 }
 
 /* Of a repeated header the last counts, as it does in the stored ones. */
-static const char *find_header(const pattern_values *values, const char *name)
+static const char *find_header(const PatternValues *values, const char *name)
 {
     for (size_t i = values->header_count; i-- > 0;)
         if (g_ascii_strcasecmp(values->headers[i].name, name) == 0)
@@ -114,7 +114,7 @@ static const char *find_header(const pattern_values *values, const char *name)
     return NULL;
 }
 
-static bool append_piece(const piece *self, const pattern_values *values, GString *out)
+static bool append_piece(const Piece *self, const PatternValues *values, GString *out)
 {
     switch (self->source) {
     case PATTERN_BODY:
@@ -142,11 +142,11 @@ static bool append_piece(const piece *self, const pattern_values *values, GStrin
     }
 }
 
-GString *pattern_fill(const pattern *self, const pattern_values *values)
+GString *pattern_fill(const Pattern *self, const PatternValues *values)
 {
     g_autoptr(GString) out = g_string_new(NULL);
     for (guint i = 0; i < self->pieces->len; i++) {
-        const piece *each = &g_array_index(self->pieces, piece, i);
+        const Piece *each = &g_array_index(self->pieces, Piece, i);
         size_t before = out->len;
         if (!append_piece(each, values, out))
             g_string_truncate(out, before);

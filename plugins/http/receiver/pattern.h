@@ -2,13 +2,12 @@
  *
  * The placeholders are {body}, {body_sha256}, {header.NAME}, {json.PATH}, {form.NAME}, {timestamp}, {secret} and
  * {salt}. One that ends in "?" may be absent or empty; so may {body}. A pattern does not change once it is parsed. */
-#ifndef OUTBOXD_HTTP_PATTERN_H
-#define OUTBOXD_HTTP_PATTERN_H
+#pragma once
 
 #include <glib.h>
 #include <outboxd/plugin.h>
 
-typedef enum pattern_source {
+typedef enum PatternSource {
     PATTERN_LITERAL = 0,
     PATTERN_BODY = 1 << 0,
     PATTERN_BODY_SHA256 = 1 << 1,
@@ -19,29 +18,27 @@ typedef enum pattern_source {
     PATTERN_SECRET = 1 << 6,
     PATTERN_SALT = 1 << 7,
     PATTERN_REQUEST = PATTERN_BODY | PATTERN_BODY_SHA256 | PATTERN_HEADER | PATTERN_JSON | PATTERN_FORM,
-} pattern_source;
+} PatternSource;
 
 /* What the placeholders stand for. The strings may be NULL. */
-typedef struct pattern_values {
+typedef struct PatternValues {
     const outboxd_header *headers;
     size_t header_count;
     outboxd_bytes body;
     const char *timestamp;
     const char *secret;
     const char *salt;
-} pattern_values;
+} PatternValues;
 
-typedef struct pattern pattern;
+typedef struct Pattern Pattern;
 
 /* NULL if a brace starts no known placeholder. */
-pattern *pattern_parse(const char *text);
-void pattern_free(pattern *self);
+Pattern *pattern_parse(const char *text);
+void pattern_free(Pattern *self);
 
 /* Whether it has a placeholder of any of these pattern_sources. */
-bool pattern_uses(const pattern *self, unsigned sources);
-bool pattern_uses_header(const pattern *self, const char *name);
+bool pattern_uses(const Pattern *self, unsigned sources);
+bool pattern_uses_header(const Pattern *self, const char *name);
 
 /* The filled-in text, or NULL if a value that it needs is absent or empty. */
-GString *pattern_fill(const pattern *self, const pattern_values *values);
-
-#endif
+GString *pattern_fill(const Pattern *self, const PatternValues *values);

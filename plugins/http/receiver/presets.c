@@ -18,7 +18,7 @@
 
 #define ADYEN(field) "{json.notificationItems.0.NotificationRequestItem." field "}"
 
-const preset presets[] = {
+const Preset presets[] = {
     {
         .name = "stripe",
         .signature = "{header.Stripe-Signature}",

@@ -1,12 +1,11 @@
 /* How each provider signs its callbacks. */
-#ifndef OUTBOXD_HTTP_PRESETS_H
-#define OUTBOXD_HTTP_PRESETS_H
+#pragma once
 
 #include "../signature.h"
 
 /* One way to sign and identify a request. A provider with several has a row for each, and the first that fits counts.
  * The ini keys of `verify = custom` have the names of these fields. */
-typedef struct preset {
+typedef struct Preset {
     const char *name;
     /* Patterns; see pattern.h. */
     const char *signature; /* NULL: nothing is verified. */
@@ -17,15 +16,13 @@ typedef struct preset {
     /* `signature` and `timestamp` yield lists, split at spaces and commas. The items with these prefixes count. */
     const char *signature_prefix;
     const char *timestamp_prefix;
-    signature_encoding signature_encoding;
-    signature_encoding secret_encoding;
+    SignatureEncoding signature_encoding;
+    SignatureEncoding secret_encoding;
     const char *reply; /* NULL: "OK". */
-} preset;
+} Preset;
 
 /* The values of `verify`. */
 #define PRESET_NAMES "stripe standard-webhooks github shopify iyzico paytr adyen custom none"
 
 /* Ends with a NULL name. */
-extern const preset presets[];
-
-#endif
+extern const Preset presets[];

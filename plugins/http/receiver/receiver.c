@@ -10,12 +10,12 @@ enum {
     MOST_CONNECTIONS = 65536,
 };
 
-typedef struct receiver {
+typedef struct Receiver {
     const outboxd_host *host;
-    endpoint *endpoint;
-} receiver;
+    Endpoint *endpoint;
+} Receiver;
 
-/* The words of the two encodings are in the order of signature_encoding. */
+/* The words of the two encodings are in the order of SignatureEncoding. */
 static const outboxd_option options[] = {
     {"listen", OUTBOXD_TEXT, OUTBOXD_REQUIRED, NULL, "HOST:PORT to listen on; inboxes may share it", NULL},
     {"path", OUTBOXD_TEXT, 0, "/", "The path that takes this inbox's POSTs", NULL},
@@ -42,9 +42,9 @@ static const outboxd_option options[] = {
     {0},
 };
 
-static endpoint_settings settings_of(const outboxd_host *host)
+static EndpointSettings settings_of(const outboxd_host *host)
 {
-    return (endpoint_settings){
+    return (EndpointSettings){
         .server.address = host->option(host, "listen"),
         .server.tls_certificate = host->option(host, "tls_certificate"),
         .server.tls_key = host->option(host, "tls_key"),
@@ -75,7 +75,7 @@ static bool within(const outboxd_host *host, const char *option, int64_t limit)
 
 static bool check(const outboxd_host *host)
 {
-    endpoint_settings settings = settings_of(host);
+    EndpointSettings settings = settings_of(host);
     if (settings.path[0] != '/' || strpbrk(settings.path, "?#%") != NULL) {
         host->fail(host, "path", "path must start with /, and have no query and no percent escapes");
         return false;
@@ -86,7 +86,7 @@ static bool check(const outboxd_host *host)
     char *problem = server_check(&settings.server, &option);
     if (!passes(host, option, problem))
         return false;
-    verifier *checker = verifier_new(host);
+    Verifier *checker = verifier_new(host);
     if (checker == NULL)
         return false;
     verifier_free(checker);
@@ -97,23 +97,23 @@ static bool check(const outboxd_host *host)
 /* It listens only in `receive`, so that `outboxd check` works beside a running daemon. */
 static void *open_receiver(const outboxd_host *host)
 {
-    verifier *checker = verifier_new(host);
+    Verifier *checker = verifier_new(host);
     if (checker == NULL)
         return NULL;
-    endpoint_settings settings = settings_of(host);
+    EndpointSettings settings = settings_of(host);
     char *problem;
-    receiver self = {host, endpoint_open(&settings, checker, &problem)};
+    Receiver self = {host, endpoint_open(&settings, checker, &problem)};
     return passes(host, "listen", problem) ? g_memdup2(&self, sizeof self) : NULL;
 }
 
 static bool probe(void *state)
 {
-    const receiver *self = state;
-    endpoint_settings settings = settings_of(self->host);
+    const Receiver *self = state;
+    EndpointSettings settings = settings_of(self->host);
     return passes(self->host, "tls_certificate", server_probe(&settings.server));
 }
 
-static void report_refusals(const receiver *self)
+static void report_refusals(const Receiver *self)
 {
     const char *reason;
     uint64_t refused = endpoint_refusals(self->endpoint, &reason);
@@ -125,7 +125,7 @@ static void report_refusals(const receiver *self)
 
 static bool receive(void *state, int timeout_ms)
 {
-    const receiver *self = state;
+    const Receiver *self = state;
     const outboxd_host *host = self->host;
     if (!passes(host, "listen", endpoint_listen(self->endpoint)))
         return false;
@@ -138,7 +138,7 @@ static bool receive(void *state, int timeout_ms)
 
 static void close_receiver(void *state)
 {
-    receiver *self = state;
+    Receiver *self = state;
     report_refusals(self);
     endpoint_close(self->endpoint);
     g_free(self);

@@ -17,8 +17,8 @@ enum {
     MOST_LINGERING = 64,
 };
 
-struct server {
-    const server_callbacks *callbacks;
+struct Server {
+    const ServerCallbacks *callbacks;
     void *context;
     int64_t idle_timeout_ms;
     char *certificate; /* PEM */
@@ -39,22 +39,22 @@ struct server {
     bool stopping;
 };
 
-typedef struct connection {
+typedef struct Connection {
     GList link;
     int fd;
     int64_t deadline_ms; /* INT64_MAX while the wait is ours and not the client's. */
     bool overdue;
     bool answered_early; /* The client may still be sending. */
-} connection;
+} Connection;
 
-typedef struct exchange {
-    server_request request; /* First, so that either pointer gives the other. */
+typedef struct Exchange {
+    ServerRequest request; /* First, so that either pointer gives the other. */
     struct MHD_Connection *handle;
-    connection *connection;
+    Connection *connection;
     GStringChunk *header_names;
-    server_answer answer;
+    ServerAnswer answer;
     bool deferred;
-} exchange;
+} Exchange;
 
 static int64_t now_ms(void)
 {
@@ -65,7 +65,7 @@ static int64_t now_ms(void)
 
 /* Closing a socket while the client is sending resets it, and most clients then never see their answer. So the socket
  * stays open until the client closes it, and what arrives is dropped. */
-static void linger(server *self, const connection *closed)
+static void linger(Server *self, const Connection *closed)
 {
     int fd = self->lingering_count < MOST_LINGERING ? fcntl(closed->fd, F_DUPFD_CLOEXEC, 0) : -1;
     if (fd < 0)
@@ -74,7 +74,7 @@ static void linger(server *self, const connection *closed)
     self->lingering[self->lingering_count++].deadline_ms = closed->deadline_ms;
 }
 
-static void drain_lingering(server *self, int64_t now)
+static void drain_lingering(Server *self, int64_t now)
 {
     for (size_t i = self->lingering_count; i-- > 0;) {
         char dropped[16 * 1024];
@@ -89,16 +89,16 @@ static void drain_lingering(server *self, int64_t now)
 static void on_connection(void *data, struct MHD_Connection *handle, void **slot,
                           enum MHD_ConnectionNotificationCode event)
 {
-    server *self = data;
+    Server *self = data;
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-        connection *opened = g_new0(connection, 1);
+        Connection *opened = g_new0(Connection, 1);
         opened->link.data = opened;
         opened->fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         opened->deadline_ms = now_ms() + self->idle_timeout_ms;
         g_queue_push_tail_link(&self->connections, &opened->link);
         *slot = opened;
     } else {
-        connection *closed = *slot;
+        Connection *closed = *slot;
         if (closed->answered_early)
             linger(self, closed);
         g_queue_unlink(&self->connections, &closed->link);
@@ -107,10 +107,10 @@ static void on_connection(void *data, struct MHD_Connection *handle, void **slot
 }
 
 /* libmicrohttpd's own timeout starts again with every byte, which lets a slow client stay for ever. */
-static void drop_overdue(server *self, int64_t now)
+static void drop_overdue(Server *self, int64_t now)
 {
     for (GList *link = self->connections.head; link != NULL; link = link->next) {
-        connection *each = link->data;
+        Connection *each = link->data;
         if (each->deadline_ms <= now) {
             each->overdue = true;
             shutdown(each->fd, SHUT_RDWR);
@@ -123,7 +123,7 @@ static void drop_overdue(server *self, int64_t now)
 static enum MHD_Result add_header(void *data, G_GNUC_UNUSED enum MHD_ValueKind kind, const char *name,
                                   const char *value)
 {
-    exchange *current = data;
+    Exchange *current = data;
     char *lower = g_string_chunk_insert(current->header_names, name);
     for (char *c = lower; *c != '\0'; c++)
         *c = g_ascii_tolower(*c);
@@ -132,15 +132,15 @@ static enum MHD_Result add_header(void *data, G_GNUC_UNUSED enum MHD_ValueKind k
     return MHD_YES;
 }
 
-static exchange *begin(server *self, struct MHD_Connection *handle, const char *path, const char *method)
+static Exchange *begin(Server *self, struct MHD_Connection *handle, const char *path, const char *method)
 {
-    exchange *current = g_new0(exchange, 1);
+    Exchange *current = g_new0(Exchange, 1);
     current->handle = handle;
     current->connection = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     current->connection->deadline_ms = now_ms() + self->idle_timeout_ms;
     current->header_names = g_string_chunk_new(256);
 
-    server_request *request = &current->request;
+    ServerRequest *request = &current->request;
     request->path = path;
     request->headers = g_array_sized_new(FALSE, FALSE, sizeof(outboxd_header), 16);
     request->body = g_string_new(NULL);
@@ -151,14 +151,14 @@ static exchange *begin(server *self, struct MHD_Connection *handle, const char *
 
     const char *length = MHD_lookup_connection_value(handle, MHD_HEADER_KIND, MHD_HTTP_HEADER_CONTENT_LENGTH);
     if (strcmp(method, MHD_HTTP_METHOD_POST) != 0)
-        current->answer = (server_answer){MHD_HTTP_METHOD_NOT_ALLOWED, "use POST"};
+        current->answer = (ServerAnswer){MHD_HTTP_METHOD_NOT_ALLOWED, "use POST"};
     else if (length != NULL && g_ascii_strtoull(length, NULL, 10) > request->max_body_bytes)
         request->too_large = true;
     return current;
 }
 
 /* libmicrohttpd cannot answer in the middle of a body, so the rest of a chunked one is read and dropped. */
-static void add_to_body(server_request *request, const char *chunk, size_t size)
+static void add_to_body(ServerRequest *request, const char *chunk, size_t size)
 {
     if (size > request->max_body_bytes - request->body->len)
         request->too_large = true;
@@ -166,9 +166,9 @@ static void add_to_body(server_request *request, const char *chunk, size_t size)
         g_string_append_len(request->body, chunk, (gssize)size);
 }
 
-static enum MHD_Result send_answer(const server *self, exchange *current)
+static enum MHD_Result send_answer(const Server *self, Exchange *current)
 {
-    server_answer answer = current->answer;
+    ServerAnswer answer = current->answer;
     current->connection->deadline_ms = now_ms() + self->idle_timeout_ms;
     struct MHD_Response *response =
         MHD_create_response_from_buffer(strlen(answer.text), (void *)answer.text, MHD_RESPMEM_MUST_COPY);
@@ -186,8 +186,8 @@ static enum MHD_Result send_answer(const server *self, exchange *current)
 static enum MHD_Result on_request(void *data, struct MHD_Connection *handle, const char *path, const char *method,
                                   G_GNUC_UNUSED const char *version, const char *chunk, size_t *chunk_size, void **slot)
 {
-    server *self = data;
-    exchange *current = *slot;
+    Server *self = data;
+    Exchange *current = *slot;
     if (current == NULL) {
         *slot = current = begin(self, handle, path, method);
         if (current->answer.status == 0 && !current->request.too_large)
@@ -200,7 +200,7 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *handle, con
     }
 
     if (current->answer.status == 0) {
-        server_answer answer = self->callbacks->handle(self->context, &current->request);
+        ServerAnswer answer = self->callbacks->handle(self->context, &current->request);
         if (answer.status == 0) { /* Until it is resumed, current->answer is another thread's to write. */
             current->deferred = true;
             current->connection->deadline_ms = INT64_MAX;
@@ -216,8 +216,8 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *handle, con
 static void on_finished(void *data, G_GNUC_UNUSED struct MHD_Connection *handle, void **slot,
                         G_GNUC_UNUSED enum MHD_RequestTerminationCode reason)
 {
-    server *self = data;
-    exchange *current = g_steal_pointer(slot);
+    Server *self = data;
+    Exchange *current = g_steal_pointer(slot);
     if (current == NULL)
         return;
     current->request.too_slow = current->connection->overdue && current->answer.status == 0;
@@ -231,11 +231,11 @@ static void on_finished(void *data, G_GNUC_UNUSED struct MHD_Connection *handle,
 
 /* ---- The thread ---- */
 
-void server_resume(server *self, const GPtrArray *requests, server_answer answer)
+void server_resume(Server *self, const GPtrArray *requests, ServerAnswer answer)
 {
     pthread_mutex_lock(&self->lock);
     for (guint i = 0; i < requests->len; i++) {
-        exchange *waiting = requests->pdata[i];
+        Exchange *waiting = requests->pdata[i];
         waiting->answer = answer;
         g_ptr_array_add(self->answered, waiting);
     }
@@ -244,18 +244,18 @@ void server_resume(server *self, const GPtrArray *requests, server_answer answer
 }
 
 /* Returns whether the server is stopping. */
-static bool resume_answered(server *self)
+static bool resume_answered(Server *self)
 {
     pthread_mutex_lock(&self->lock);
     for (guint i = 0; i < self->answered->len; i++)
-        MHD_resume_connection(((exchange *)self->answered->pdata[i])->handle);
+        MHD_resume_connection(((Exchange *)self->answered->pdata[i])->handle);
     g_ptr_array_set_size(self->answered, 0);
     bool stopping = self->stopping;
     pthread_mutex_unlock(&self->lock);
     return stopping;
 }
 
-static void wait_for_work(const server *self)
+static void wait_for_work(const Server *self)
 {
     struct pollfd fds[2 + MOST_LINGERING] = {
         {.fd = self->wake_fd, .events = POLLIN},
@@ -274,7 +274,7 @@ static void wait_for_work(const server *self)
 
 static void *serve(void *data)
 {
-    server *self = data;
+    Server *self = data;
     int64_t sweep_at = 0;
     int64_t leave_at = INT64_MAX;
     for (;;) {
@@ -317,7 +317,7 @@ static char *read_pem(const char *path, char **problem)
     return content;
 }
 
-char *server_check(const server_settings *settings, const char **option)
+char *server_check(const ServerSettings *settings, const char **option)
 {
     const char *port;
     g_autofree char *host = split_address(settings->address, &port);
@@ -356,7 +356,7 @@ static int open_socket(const char *address, char **problem)
     return fd;
 }
 
-static bool start_daemon(server *self, const server_settings *settings, bool listening, char **problem)
+static bool start_daemon(Server *self, const ServerSettings *settings, bool listening, char **problem)
 {
     bool tls = settings->tls_key != NULL;
     if (tls && ((self->certificate = read_pem(settings->tls_certificate, problem)) == NULL ||
@@ -387,16 +387,16 @@ static bool start_daemon(server *self, const server_settings *settings, bool lis
     return self->daemon != NULL;
 }
 
-static server *server_new(void)
+static Server *server_new(void)
 {
-    server *self = g_new0(server, 1);
+    Server *self = g_new0(Server, 1);
     self->answered = g_ptr_array_new();
     self->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     pthread_mutex_init(&self->lock, NULL);
     return self;
 }
 
-static void server_free(server *self)
+static void server_free(Server *self)
 {
     if (self->daemon != NULL)
         MHD_stop_daemon(self->daemon);
@@ -410,18 +410,18 @@ static void server_free(server *self)
     g_free(self);
 }
 
-char *server_probe(const server_settings *settings)
+char *server_probe(const ServerSettings *settings)
 {
-    server *self = server_new();
+    Server *self = server_new();
     char *problem = NULL;
     start_daemon(self, settings, false, &problem);
     server_free(self);
     return problem;
 }
 
-server *server_start(const server_settings *settings, const server_callbacks *callbacks, void *context, char **problem)
+Server *server_start(const ServerSettings *settings, const ServerCallbacks *callbacks, void *context, char **problem)
 {
-    server *self = server_new();
+    Server *self = server_new();
     self->callbacks = callbacks;
     self->context = context;
     self->idle_timeout_ms = settings->idle_timeout_ms;
@@ -434,7 +434,7 @@ server *server_start(const server_settings *settings, const server_callbacks *ca
     return NULL;
 }
 
-void server_stop(server *self)
+void server_stop(Server *self)
 {
     pthread_mutex_lock(&self->lock);
     self->stopping = true;

@@ -2,28 +2,27 @@
  *
  * It has one thread, which makes every libmicrohttpd call and runs the callbacks. A request is routed once its headers
  * are in, and handled once its body is. The handler answers it, or leaves it suspended for server_resume. */
-#ifndef OUTBOXD_HTTP_SERVER_H
-#define OUTBOXD_HTTP_SERVER_H
+#pragma once
 
 #include <glib.h>
 #include <outboxd/plugin.h>
 
-typedef struct server server;
+typedef struct Server Server;
 
-typedef struct server_settings {
+typedef struct ServerSettings {
     const char *address;         /* HOST:PORT */
     const char *tls_certificate; /* File names; both or neither. */
     const char *tls_key;
     unsigned max_connections;
     int64_t idle_timeout_ms; /* For a request's headers, and again for its body, however it trickles in. */
-} server_settings;
+} ServerSettings;
 
-typedef struct server_answer {
+typedef struct ServerAnswer {
     unsigned status;  /* 0: none yet. */
     const char *text; /* Must last until the request is finished. */
-} server_answer;
+} ServerAnswer;
 
-typedef struct server_request {
+typedef struct ServerRequest {
     const char *path;
     GArray *headers; /* Of outboxd_header, named in lower case. */
     GString *body;
@@ -31,28 +30,26 @@ typedef struct server_request {
     bool too_slow;         /* It was cut off. */
     size_t max_body_bytes; /* `route` sets this and `data`. */
     void *data;
-} server_request;
+} ServerRequest;
 
-typedef struct server_callbacks {
-    server_answer (*route)(void *context, server_request *request);  /* With no answer, the body is read. */
-    server_answer (*handle)(void *context, server_request *request); /* With no answer, it is suspended. */
-    void (*finish)(void *context, server_request *request);          /* For every routed request, however it ends. */
-    void (*rest)(void *context);                                     /* All that had arrived has been handled. */
-} server_callbacks;
+typedef struct ServerCallbacks {
+    ServerAnswer (*route)(void *context, ServerRequest *request);  /* With no answer, the body is read. */
+    ServerAnswer (*handle)(void *context, ServerRequest *request); /* With no answer, it is suspended. */
+    void (*finish)(void *context, ServerRequest *request);         /* For every routed request, however it ends. */
+    void (*rest)(void *context);                                   /* All that had arrived has been handled. */
+} ServerCallbacks;
 
 /* Checks the settings alone. Returns NULL, or a message to g_free() about `*option`. */
-char *server_check(const server_settings *settings, const char **option);
+char *server_check(const ServerSettings *settings, const char **option);
 
 /* Tries the TLS files without listening. Returns NULL, or a message to g_free(). */
-char *server_probe(const server_settings *settings);
+char *server_probe(const ServerSettings *settings);
 
 /* NULL, with a message in `*problem` to g_free(), if it cannot listen. */
-server *server_start(const server_settings *settings, const server_callbacks *callbacks, void *context, char **problem);
+Server *server_start(const ServerSettings *settings, const ServerCallbacks *callbacks, void *context, char **problem);
 
 /* Any thread. Answers suspended requests, which the caller may not touch again. */
-void server_resume(server *self, const GPtrArray *requests, server_answer answer);
+void server_resume(Server *self, const GPtrArray *requests, ServerAnswer answer);
 
 /* Every suspended request must have been resumed, and the handler must suspend no more. Sends the answers first. */
-void server_stop(server *self);
-
-#endif
+void server_stop(Server *self);

@@ -5,23 +5,23 @@
 #include <string.h>
 
 /* A preset's row, with its patterns parsed. */
-typedef struct scheme {
-    pattern *signature;
-    pattern *signed_text;
-    pattern *timestamp;
-    pattern *message_id;
-    pattern *unsigned_part;
+typedef struct Scheme {
+    Pattern *signature;
+    Pattern *signed_text;
+    Pattern *timestamp;
+    Pattern *message_id;
+    Pattern *unsigned_part;
     char *signature_prefix;
     char *timestamp_prefix;
-    signature_encoding signature_encoding;
-} scheme;
+    SignatureEncoding signature_encoding;
+} Scheme;
 
-struct verifier {
+struct Verifier {
     GPtrArray *schemes;
     GPtrArray *secrets; /* As written; several while one is being replaced. */
     GPtrArray *keys;    /* The secrets, decoded. */
     char *salt;
-    pattern *key;
+    Pattern *key;
     int64_t tolerance_s;
     char *reply;
 };
@@ -30,7 +30,7 @@ struct verifier {
 
 static void scheme_free(void *data)
 {
-    scheme *self = data;
+    Scheme *self = data;
     pattern_free(self->signature);
     pattern_free(self->signed_text);
     pattern_free(self->timestamp);
@@ -48,7 +48,7 @@ static const char *option_or(const outboxd_host *host, const char *name, const c
 }
 
 /* Only the signed text may hold the secrets: the other patterns' results are stored, or compared in the open. */
-static bool parse(const outboxd_host *host, const char *option, const char *text, pattern **out)
+static bool parse(const outboxd_host *host, const char *option, const char *text, Pattern **out)
 {
     if (text == NULL)
         return true;
@@ -68,7 +68,7 @@ static bool parse(const outboxd_host *host, const char *option, const char *text
     return false;
 }
 
-static bool check_signed_text(const verifier *self, const outboxd_host *host, const scheme *added)
+static bool check_signed_text(const Verifier *self, const outboxd_host *host, const Scheme *added)
 {
     if (pattern_uses(added->signed_text, PATTERN_SALT) && (self->salt == NULL || *self->salt == '\0'))
         host->fail(host, "verify", "the signature covers a salt; set salt");
@@ -81,9 +81,9 @@ static bool check_signed_text(const verifier *self, const outboxd_host *host, co
     return false;
 }
 
-static bool add_scheme(verifier *self, const outboxd_host *host, const preset *row)
+static bool add_scheme(Verifier *self, const outboxd_host *host, const Preset *row)
 {
-    scheme *added = g_new0(scheme, 1);
+    Scheme *added = g_new0(Scheme, 1);
     g_ptr_array_add(self->schemes, added);
     added->signature_prefix = g_strdup(row->signature_prefix != NULL ? row->signature_prefix : "");
     added->timestamp_prefix = g_strdup(row->timestamp_prefix != NULL ? row->timestamp_prefix : "");
@@ -96,7 +96,7 @@ static bool add_scheme(verifier *self, const outboxd_host *host, const preset *r
            (added->signed_text == NULL || check_signed_text(self, host, added));
 }
 
-static bool add_secrets(verifier *self, const outboxd_host *host, const preset *row)
+static bool add_secrets(Verifier *self, const outboxd_host *host, const Preset *row)
 {
     static const char *const forms[] = {
         [SIGNATURE_HEX] = "hexadecimal", [SIGNATURE_BASE64] = "base64 (whsec_...)", [SIGNATURE_TEXT] = "text"};
@@ -124,14 +124,14 @@ static bool add_secrets(verifier *self, const outboxd_host *host, const preset *
     return true;
 }
 
-static signature_encoding encoding_or(const outboxd_host *host, const char *name, signature_encoding otherwise)
+static SignatureEncoding encoding_or(const outboxd_host *host, const char *name, SignatureEncoding otherwise)
 {
-    return host->option(host, name) != NULL ? (signature_encoding)host->number(host, name) : otherwise;
+    return host->option(host, name) != NULL ? (SignatureEncoding)host->number(host, name) : otherwise;
 }
 
-static bool add_custom(verifier *self, const outboxd_host *host)
+static bool add_custom(Verifier *self, const outboxd_host *host)
 {
-    const preset row = {
+    const Preset row = {
         .name = "custom",
         .signature = host->option(host, "signature"),
         .signed_text = option_or(host, "signed_text", "{body}"),
@@ -150,7 +150,7 @@ static bool add_custom(verifier *self, const outboxd_host *host)
     return add_scheme(self, host, &row) && add_secrets(self, host, &row);
 }
 
-static bool add_preset(verifier *self, const outboxd_host *host, const char *name)
+static bool add_preset(Verifier *self, const outboxd_host *host, const char *name)
 {
     static const char *const custom_only[] = {"signature", "signature_prefix", "signature_encoding", "signed_text",
                                               "timestamp", "timestamp_prefix", "secret_encoding"};
@@ -160,8 +160,8 @@ static bool add_preset(verifier *self, const outboxd_host *host, const char *nam
             return false;
         }
     }
-    const preset *last = NULL;
-    for (const preset *row = presets; row->name != NULL; row++) {
+    const Preset *last = NULL;
+    for (const Preset *row = presets; row->name != NULL; row++) {
         if (strcmp(row->name, name) != 0)
             continue;
         if (!add_scheme(self, host, row))
@@ -174,9 +174,9 @@ static bool add_preset(verifier *self, const outboxd_host *host, const char *nam
     return add_secrets(self, host, last);
 }
 
-verifier *verifier_new(const outboxd_host *host)
+Verifier *verifier_new(const outboxd_host *host)
 {
-    verifier *self = g_new0(verifier, 1);
+    Verifier *self = g_new0(Verifier, 1);
     self->schemes = g_ptr_array_new_with_free_func(scheme_free);
     self->secrets = g_ptr_array_new_with_free_func(g_free);
     self->keys = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
@@ -192,7 +192,7 @@ verifier *verifier_new(const outboxd_host *host)
     return NULL;
 }
 
-void verifier_free(verifier *self)
+void verifier_free(Verifier *self)
 {
     g_ptr_array_unref(self->schemes);
     g_ptr_array_unref(self->secrets);
@@ -203,7 +203,7 @@ void verifier_free(verifier *self)
     g_free(self);
 }
 
-const char *verifier_reply(const verifier *self)
+const char *verifier_reply(const Verifier *self)
 {
     return self->reply != NULL ? self->reply : "OK";
 }
@@ -226,7 +226,7 @@ static bool next_item(const char **list, const char *prefix, outboxd_bytes *item
     return false;
 }
 
-static char *read_timestamp(const scheme *how, const pattern_values *request)
+static char *read_timestamp(const Scheme *how, const PatternValues *request)
 {
     g_autoptr(GString) list = how->timestamp != NULL ? pattern_fill(how->timestamp, request) : NULL;
     const char *rest = list != NULL ? list->str : "";
@@ -234,7 +234,7 @@ static char *read_timestamp(const scheme *how, const pattern_values *request)
     return next_item(&rest, how->timestamp_prefix, &item) ? g_strndup(item.data, item.size) : NULL;
 }
 
-static bool signed_with(GBytes *key, const scheme *how, const pattern_values *request, const char *signatures)
+static bool signed_with(GBytes *key, const Scheme *how, const PatternValues *request, const char *signatures)
 {
     g_autoptr(GString) text = pattern_fill(how->signed_text, request);
     if (text == NULL)
@@ -248,7 +248,7 @@ static bool signed_with(GBytes *key, const scheme *how, const pattern_values *re
     return false;
 }
 
-static verifier_result authenticate(const verifier *self, const scheme *how, pattern_values request, int64_t now_s)
+static VerifierResult authenticate(const Verifier *self, const Scheme *how, PatternValues request, int64_t now_s)
 {
     g_autoptr(GString) signatures = pattern_fill(how->signature, &request);
     if (signatures == NULL)
@@ -273,18 +273,18 @@ static verifier_result authenticate(const verifier *self, const scheme *how, pat
     return fresh ? VERIFIER_ACCEPTED : VERIFIER_STALE;
 }
 
-static GString *fill_unless_empty(const pattern *source, const pattern_values *request)
+static GString *fill_unless_empty(const Pattern *source, const PatternValues *request)
 {
     g_autoptr(GString) text = source != NULL ? pattern_fill(source, request) : NULL;
     return text != NULL && text->len > 0 ? g_steal_pointer(&text) : NULL;
 }
 
-verifier_result verifier_check(const verifier *self, pattern_values request, int64_t now_s, GString **id, GString **key)
+VerifierResult verifier_check(const Verifier *self, PatternValues request, int64_t now_s, GString **id, GString **key)
 {
-    verifier_result furthest = VERIFIER_UNSIGNED;
+    VerifierResult furthest = VERIFIER_UNSIGNED;
     for (guint i = 0; i < self->schemes->len; i++) {
-        const scheme *how = self->schemes->pdata[i];
-        verifier_result result = how->signature != NULL ? authenticate(self, how, request, now_s) : VERIFIER_ACCEPTED;
+        const Scheme *how = self->schemes->pdata[i];
+        VerifierResult result = how->signature != NULL ? authenticate(self, how, request, now_s) : VERIFIER_ACCEPTED;
         if (result == VERIFIER_ACCEPTED) {
             *id = fill_unless_empty(how->message_id, &request);
             if (*id != NULL) {
@@ -298,7 +298,7 @@ verifier_result verifier_check(const verifier *self, pattern_values request, int
     return furthest;
 }
 
-bool verifier_keeps_header(const verifier *self, const char *name)
+bool verifier_keeps_header(const Verifier *self, const char *name)
 {
     static const char *const transport[] = {"host",   "connection",      "content-length", "transfer-encoding",
                                             "accept", "accept-encoding", "expect",         NULL};
@@ -313,6 +313,6 @@ bool verifier_keeps_header(const verifier *self, const char *name)
     for (size_t i = 0; i < G_N_ELEMENTS(credential_words); i++)
         if (strstr(name, credential_words[i]) != NULL)
             return false;
-    const scheme *first = self->schemes->pdata[0];
+    const Scheme *first = self->schemes->pdata[0];
     return first->signature == NULL || !pattern_uses_header(first->signature, name);
 }

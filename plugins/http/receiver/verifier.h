@@ -1,33 +1,29 @@
 /* Decides whether a request comes from the holder of the secret, and which message it is. */
-#ifndef OUTBOXD_HTTP_VERIFIER_H
-#define OUTBOXD_HTTP_VERIFIER_H
+#pragma once
 
 #include "pattern.h"
 
 /* In the order of the checks: a later one says more about the request. */
-typedef enum verifier_result {
+typedef enum VerifierResult {
     VERIFIER_UNSIGNED,
     VERIFIER_FORGED,
     VERIFIER_STALE,
     VERIFIER_NO_ID,
     VERIFIER_ACCEPTED,
-} verifier_result;
+} VerifierResult;
 
 /* It does not change once it is made, and keeps nothing of the host's. */
-typedef struct verifier verifier;
+typedef struct Verifier Verifier;
 
 /* From the section's settings; NULL after host->fail. */
-verifier *verifier_new(const outboxd_host *host);
-void verifier_free(verifier *self);
+Verifier *verifier_new(const outboxd_host *host);
+void verifier_free(Verifier *self);
 
 /* `request` gives the headers and the body. If it is accepted, the caller owns `*id` and `*key` (NULL: no key). */
-verifier_result verifier_check(const verifier *self, pattern_values request, int64_t now_s, GString **id,
-                               GString **key);
+VerifierResult verifier_check(const Verifier *self, PatternValues request, int64_t now_s, GString **id, GString **key);
 
 /* Whether a header, named in lower case, may be stored: it is no credential and no matter of transport. */
-bool verifier_keeps_header(const verifier *self, const char *name);
+bool verifier_keeps_header(const Verifier *self, const char *name);
 
 /* The body that tells the provider to stop retrying. */
-const char *verifier_reply(const verifier *self);
-
-#endif
+const char *verifier_reply(const Verifier *self);
