@@ -9,6 +9,7 @@ static void compare(outboxd_bytes json, const char *const *path, const json_t *e
     bool found = json_field(json, path, value);
     if (expected == NULL)
         return;
+    g_assert_true(json_has(json, path));
     g_assert_true(found == !json_is_null(expected));
     if (json_is_string(expected))
         g_assert_cmpmem(value->str, value->len, json_string_value(expected), json_string_length(expected));

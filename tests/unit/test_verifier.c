@@ -121,6 +121,9 @@ static void test_adyen(void)
     g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM(", \"success\": \"false\""))), ==, "forged");
     g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM(", \"\\u0061mount\": {\"value\": 1}"))), ==, "forged");
     g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM("") ", {}")), ==, "forged");
+    g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM("") ", null, {}")), ==, "forged");
+    g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM("") ", \"\", {}")), ==, "forged");
+    g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM(", \"originalReference\": \"P2\\ud83d\""))), ==, "forged");
 }
 
 static void test_custom(void)
@@ -183,7 +186,7 @@ static void test_fields(void)
     g_assert_cmpstr(read_field("{\"a\":[0,[1],{\"b\":\"\\u00e7\\ud83d\\ude00\\n\"}]}", "a.2.b"), ==, "ç😀\n");
     g_assert_cmpstr(read_field("{\"a\":[0]}", "a.1"), ==, NULL);
     g_assert_cmpstr(read_field("{\"a\":null}", "a"), ==, NULL);
-    g_assert_cmpstr(read_field("{\"a\":\"\\ud83d\"}", "a"), ==, NULL);
+    g_assert_cmpstr(read_field("{\"a\":\"x\\ud83d\"}", "a"), ==, "\"x\\ud83d\"");
     g_assert_cmpstr(read_field("{\"a\":1", "a"), ==, NULL);
 
     g_assert_cmpstr(read_field("a=1&%61=x+%2B%3d=%&ab=3", "a"), ==, "x +==%");

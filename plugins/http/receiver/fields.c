@@ -164,22 +164,34 @@ static bool find_element(Span array, const char *number, Span *found)
     return take_value(&array, found);
 }
 
-bool json_field(outboxd_bytes json, const char *const *path, GString *out)
+static bool find_value(outboxd_bytes json, const char *const *path, Span *value)
 {
     if (json.size == 0 || *path == NULL)
         return false;
-    Span value = {json.data, json.data + json.size};
+    *value = (Span){json.data, json.data + json.size};
     for (; *path != NULL; path++) {
-        bool found = take_mark(&value, '{') ? find_member(value, *path, &value)
-                                            : take(&value, '[') && find_element(value, *path, &value);
+        bool found = take_mark(value, '{') ? find_member(*value, *path, value)
+                                           : take(value, '[') && find_element(*value, *path, value);
         if (!found)
             return false;
     }
-    if (*value.at == '"')
-        return unescape_string(value, out);
-    if (value.end - value.at == 4 && memcmp(value.at, "null", 4) == 0)
+    return true;
+}
+
+bool json_has(outboxd_bytes json, const char *const *path)
+{
+    Span value;
+    return find_value(json, path, &value);
+}
+
+bool json_field(outboxd_bytes json, const char *const *path, GString *out)
+{
+    Span value;
+    if (!find_value(json, path, &value) || (value.end - value.at == 4 && memcmp(value.at, "null", 4) == 0))
         return false;
-    g_string_append_len(out, value.at, value.end - value.at);
+    size_t before = out->len;
+    if (*value.at != '"' || !unescape_string(value, out))
+        g_string_append_len(g_string_truncate(out, before), value.at, value.end - value.at);
     return true;
 }
 

@@ -98,11 +98,10 @@ bool pattern_uses_header(const Pattern *self, const char *name)
     return false;
 }
 
-static bool append_text(GString *out, const char *text)
+static void append_text(GString *out, const char *text)
 {
     if (text != NULL)
         g_string_append(out, text);
-    return text != NULL;
 }
 
 /* Of a repeated header the last counts, as it does in the stored ones. */
@@ -114,31 +113,39 @@ static const char *find_header(const PatternValues *values, const char *name)
     return NULL;
 }
 
-static bool append_piece(const Piece *self, const PatternValues *values, GString *out)
+static void append_piece(const Piece *self, const PatternValues *values, GString *out)
 {
     switch (self->source) {
     case PATTERN_BODY:
         g_string_append_len(out, values->body.data, (gssize)values->body.size);
-        return true;
+        break;
     case PATTERN_BODY_SHA256: {
         g_autofree char *hash =
             g_compute_checksum_for_data(G_CHECKSUM_SHA256, (const guchar *)values->body.data, values->body.size);
-        return append_text(out, hash);
+        append_text(out, hash);
+        break;
     }
     case PATTERN_HEADER:
-        return append_text(out, find_header(values, self->text));
+        append_text(out, find_header(values, self->text));
+        break;
     case PATTERN_JSON:
-        return json_field(values->body, (const char *const *)self->path, out);
+        json_field(values->body, (const char *const *)self->path, out);
+        break;
     case PATTERN_FORM:
-        return form_field(values->body, self->text, out);
+        form_field(values->body, self->text, out);
+        break;
     case PATTERN_TIMESTAMP:
-        return append_text(out, values->timestamp);
+        append_text(out, values->timestamp);
+        break;
     case PATTERN_SECRET:
-        return append_text(out, values->secret);
+        append_text(out, values->secret);
+        break;
     case PATTERN_SALT:
-        return append_text(out, values->salt);
+        append_text(out, values->salt);
+        break;
     default:
-        return append_text(out, self->text);
+        append_text(out, self->text);
+        break;
     }
 }
 
@@ -148,8 +155,7 @@ GString *pattern_fill(const Pattern *self, const PatternValues *values)
     for (guint i = 0; i < self->pieces->len; i++) {
         const Piece *each = &g_array_index(self->pieces, Piece, i);
         size_t before = out->len;
-        if (!append_piece(each, values, out))
-            g_string_truncate(out, before);
+        append_piece(each, values, out);
         if (out->len == before && !each->optional)
             return NULL;
     }

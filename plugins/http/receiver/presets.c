@@ -69,7 +69,7 @@ const Preset presets[] = {
         /* clang-format on */
         /* With the outcome in the id, a changed outcome is not dropped as a duplicate. */
         .message_id = ADYEN("eventCode") ":" ADYEN("pspReference") ":" ADYEN("success?"),
-        .unsigned_part = "{json.notificationItems.1}",
+        .unsigned_part = "notificationItems.1",
         .signature_encoding = SIGNATURE_BASE64,
         .secret_encoding = SIGNATURE_HEX,
         .reply = "[accepted]",

@@ -12,13 +12,13 @@ typedef struct Preset {
     const char *signed_text;
     const char *timestamp; /* Seconds since the Unix epoch. NULL: the age is not checked. */
     const char *message_id;
-    const char *unsigned_part; /* A request that has this is refused. */
     /* `signature` and `timestamp` yield lists, split at spaces and commas. The items with these prefixes count. */
     const char *signature_prefix;
     const char *timestamp_prefix;
     SignatureEncoding signature_encoding;
     SignatureEncoding secret_encoding;
-    const char *reply; /* NULL: "OK". */
+    const char *unsigned_part; /* A JSON path. A request that has anything there is refused. */
+    const char *reply;         /* NULL: "OK". */
 } Preset;
 
 /* The values of `verify`. */

@@ -1,5 +1,6 @@
 #include "verifier.h"
 
+#include "fields.h"
 #include "presets.h"
 
 #include <string.h>
@@ -10,7 +11,7 @@ typedef struct Scheme {
     Pattern *signed_text;
     Pattern *timestamp;
     Pattern *message_id;
-    Pattern *unsigned_part;
+    char **unsigned_part;
     char *signature_prefix;
     char *timestamp_prefix;
     SignatureEncoding signature_encoding;
@@ -35,7 +36,7 @@ static void scheme_free(void *data)
     pattern_free(self->signed_text);
     pattern_free(self->timestamp);
     pattern_free(self->message_id);
-    pattern_free(self->unsigned_part);
+    g_strfreev(self->unsigned_part);
     g_free(self->signature_prefix);
     g_free(self->timestamp_prefix);
     g_free(self);
@@ -87,12 +88,12 @@ static bool add_scheme(Verifier *self, const outboxd_host *host, const Preset *r
     g_ptr_array_add(self->schemes, added);
     added->signature_prefix = g_strdup(row->signature_prefix != NULL ? row->signature_prefix : "");
     added->timestamp_prefix = g_strdup(row->timestamp_prefix != NULL ? row->timestamp_prefix : "");
+    added->unsigned_part = row->unsigned_part != NULL ? g_strsplit(row->unsigned_part, ".", 0) : NULL;
     added->signature_encoding = row->signature_encoding;
     return parse(host, "signature", row->signature, &added->signature) &&
            parse(host, "signed_text", row->signed_text, &added->signed_text) &&
            parse(host, "timestamp", row->timestamp, &added->timestamp) &&
            parse(host, "message_id", option_or(host, "message_id", row->message_id), &added->message_id) &&
-           parse(host, "verify", row->unsigned_part, &added->unsigned_part) &&
            (added->signed_text == NULL || check_signed_text(self, host, added));
 }
 
@@ -253,8 +254,7 @@ static VerifierResult authenticate(const Verifier *self, const Scheme *how, Patt
     g_autoptr(GString) signatures = pattern_fill(how->signature, &request);
     if (signatures == NULL)
         return VERIFIER_UNSIGNED;
-    g_autoptr(GString) unsigned_part = how->unsigned_part != NULL ? pattern_fill(how->unsigned_part, &request) : NULL;
-    if (unsigned_part != NULL)
+    if (how->unsigned_part != NULL && json_has(request.body, (const char *const *)how->unsigned_part))
         return VERIFIER_FORGED;
 
     g_autofree char *timestamp = read_timestamp(how, &request);
