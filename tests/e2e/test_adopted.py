@@ -12,7 +12,7 @@ from support.shapes import AGGREGATE, AWKWARD, DEBEZIUM, EVENT_KEY, EVENTUATE, P
 
 @pytest.fixture
 def outboxd(bare_outboxd):
-    bare_outboxd.configure({"outboxd": {"lease": "1s"}, "database": {"poll_interval": "20ms"}})
+    bare_outboxd.configure({"database": {"poll_interval": "20ms"}})
     return bare_outboxd
 
 
@@ -35,6 +35,7 @@ def relay_rows(outboxd, db, lines, sql, **settings):
     pytest.param(name, marks=[pytest.mark.tsan] if name == "aggregate" else []) for name in SHAPES])
 def test_every_shape_keeps_its_events_and_their_order_through_a_crash(outboxd, db, lines, name):
     shape = SHAPES[name]
+    outboxd.configure({"outboxd": {"lease": "1s"}})
     writer = shape.create(db, outboxd)
     writer.write(50, "key0")
     writer.write(20, keys=5)
@@ -214,7 +215,7 @@ def test_a_relay_stops_loudly_when_the_added_column_disappears(outboxd, db, line
 def test_two_relays_through_a_transaction_pooler(outboxd, db, lines):
     writer = PRISMA.create(db, outboxd)
     with PgBouncer(db) as pooler:
-        outboxd.configure({"database": {"url": pooler.url}, "outboxd": {"lease": "5s"}})
+        outboxd.configure({"database": {"url": pooler.url}})
         outboxd.init()
         relays = [outboxd.start(), outboxd.start()]
         with writer.traffic():

@@ -22,9 +22,9 @@ def pages(outboxd, db):
     outboxd.configure({"database": {"url": db.url_for(role)}})
     db.execute("CREATE EXTENSION pg_stat_statements; ALTER TABLE outboxd.outbox SET (autovacuum_enabled = off)")
 
-    def touched():
+    def touched(except_by=""):
         total = db.value("SELECT coalesce(sum(shared_blks_hit + shared_blks_read), 0) FROM pg_stat_statements "
-                         "WHERE userid = %s::regrole", [role])
+                         "WHERE userid = %s::regrole AND query NOT LIKE %s", [role, except_by])
         db.execute("SELECT pg_stat_statements_reset(%s::regrole)", [role])
         return int(total)
 
@@ -53,7 +53,8 @@ def test_an_old_snapshot_does_not_make_reads_rescan_settled_rows(outboxd, writer
             writer.write()
             wait_for(lambda: db.count() == 0, "one more event")
 
-        assert pages() < 5 * table_pages(db), "each of the twenty reads walked the dead rows"
+        # The sweep does walk them, as often as time allows.
+        assert pages(except_by="%WITH below AS%") < 5 * table_pages(db), "each of the twenty reads walked the dead rows"
 
 
 @pytest.mark.parametrize("key", ["'one'", "'key' || n"])

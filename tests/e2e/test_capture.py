@@ -12,14 +12,8 @@ from support.scripted import Scripted, script
 
 
 @pytest.fixture
-def writer(db):
-    with contextlib.closing(Writer(db, insert=captured.insert)) as events:
-        yield events
-
-
-@pytest.fixture
-def outboxd(bare_outboxd, db):
-    captured.configure(bare_outboxd, db)
+def outboxd(bare_outboxd, writer):
+    captured.configure(bare_outboxd, writer)
     return bare_outboxd
 
 

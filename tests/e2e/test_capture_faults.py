@@ -2,29 +2,20 @@
 
 import contextlib
 import random
-import re
 import signal
 import time
-import urllib.request
-from pathlib import Path
 
 import pytest
 
-from support import HOST, Database, Postgres, TcpProxy, Writer, captured, free_port, holds_for, wait_for
+from support import HOST, Database, Postgres, TcpProxy, captured, free_port, holds_for, wait_for
 from support.captured import arrived
+from support.prometheus import scrape
 
 
 @pytest.fixture
-def writer(db):
-    with contextlib.closing(Writer(db, insert=captured.insert)) as events:
-        yield events
-
-
-@pytest.fixture
-def outboxd(bare_outboxd, db):
+def outboxd(bare_outboxd, writer, db):
     db.execute(captured.TABLE)
-    captured.configure(bare_outboxd, db)
-    bare_outboxd.configure({"outboxd": {"lease": "1500ms"}})
+    captured.configure(bare_outboxd, writer)
     bare_outboxd.init()
     return bare_outboxd
 
@@ -63,6 +54,7 @@ def slot(db, column):
 @pytest.mark.parametrize("rounds", [1, pytest.param(15, marks=pytest.mark.soak)])
 def test_kills_pauses_reloads_and_crashes_neither_lose_repeat_nor_reorder(outboxd, writer, db, rounds):
     only_spool(outboxd)
+    outboxd.configure({"outboxd": {"lease": "1500ms"}})
     relays = [outboxd.start(), outboxd.start()]
     chance = random.Random(rounds)
 
@@ -75,8 +67,7 @@ def test_kills_pauses_reloads_and_crashes_neither_lose_repeat_nor_reorder(outbox
         def find():
             names = [name for (name,) in db.rows("SELECT name FROM outboxd.relay WHERE lanes & 1 = 1")]
             return [relay for relay in relays if any(name.endswith(f":{relay.pid}") for name in names)]
-        wait_for(find, "a relay to hold the first lane")
-        return (find() or relays)[0]
+        return wait_for(find, "a relay to hold the first lane")[0]
 
     def kill(victim):
         victim.kill()
@@ -111,6 +102,7 @@ def test_kills_pauses_reloads_and_crashes_neither_lose_repeat_nor_reorder(outbox
 def test_a_transaction_goes_on_where_a_killed_and_then_a_frozen_relay_left_it(outboxd, db):
     count = 60_000
     only_spool(outboxd)
+    outboxd.configure({"outboxd": {"lease": "1500ms"}})
     write_one_transaction(db, count)
 
     def start_and_stall(at):
@@ -120,8 +112,7 @@ def test_a_transaction_goes_on_where_a_killed_and_then_a_frozen_relay_left_it(ou
         db.execute("CREATE OR REPLACE TRIGGER stall BEFORE INSERT ON outboxd.outbox FOR EACH ROW "
                    f"WHEN (NEW.key = '{at}') EXECUTE FUNCTION stall()")
         relay = outboxd.start()
-        wait_for(lambda: db.rows("SELECT FROM pg_stat_activity WHERE datname = current_database() "
-                                 "AND wait_event = 'advisory'"), "the relay to stall")
+        wait_for(lambda: db.is_blocking(gate), "the relay to stall")
         assert db.value("SELECT inserts FROM outboxd.capture") == db.count() > 0
         return relay, gate
 
@@ -162,14 +153,10 @@ def test_a_transaction_of_a_million_events_passes_in_bounded_memory(outboxd, db)
     only_spool(outboxd)
     relay = outboxd.start()
     relay.wait_for_log("capturing")
-
-    def peak_mb():
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{relay.pid}/status").read_text())[0]) / 1024
-
-    before = peak_mb()
+    before = relay.peak_memory
     write_one_transaction(db, 1_000_000)
     wait_until_captured(db, 600)
-    assert peak_mb() < before + 100  # The sanitizer's quarantine is part of this; the events are 400 MB.
+    assert relay.peak_memory < before + (100 << 20)  # With the sanitizer's quarantine; the events are 400 MB.
     assert relay.log.count("capturing") == 1
     assert "replication timeout" not in db.cluster.process.log
     assert_spooled_once_in_order(db, 1_000_000)
@@ -178,8 +165,8 @@ def test_a_transaction_of_a_million_events_passes_in_bounded_memory(outboxd, db)
 @pytest.mark.private_postgres(wal_sender_timeout="2s")
 def test_the_slot_follows_the_wal_when_idle_or_cut_off_and_postgresql_stops_promptly(outboxd, writer, db):
     outboxd.transport(plugin="http", path=None, url=f"http://{HOST}:{free_port()}/")
-    address = f"{HOST}:{free_port()}"
-    outboxd.configure({"outboxd": {"listen": address}})
+    port = free_port()
+    outboxd.configure({"outboxd": {"listen": f"{HOST}:{port}"}})
     relay = outboxd.start()
     relay.wait_for_log("capturing")
     writer.write(10)
@@ -188,23 +175,18 @@ def test_the_slot_follows_the_wal_when_idle_or_cut_off_and_postgresql_stops_prom
     wait_for(lambda: slot(db, f"confirmed_flush_lsn >= '{end}'"), "the slot to follow")
     assert outboxd.status()["captures"]["legacy"]["lag_bytes"] < 1_000_000
     assert (db.count(), relay.log.count("capturing")) == (10, 1)
-
-    def metrics():
-        with urllib.request.urlopen(f"http://{address}/metrics") as response:
-            return response.read().decode()
-
-    wait_for(lambda: 'outboxd_capture_streaming{outbox="legacy"} 1' in metrics(), "the metrics")
-    assert re.search(r'outboxd_capture_retained_bytes{outbox="legacy"} [1-9]', metrics())
+    wait_for(lambda: scrape(port).get('outboxd_capture_streaming{outbox="legacy"}'), "the metrics")
+    wait_for(lambda: scrape(port).get('outboxd_capture_retained_bytes{outbox="legacy"}'), "the retained bytes")
+    stopped = db.cluster.process
     db.cluster.restart()
-    assert "replication timeout" not in db.cluster.process.log
+    assert "replication timeout" not in stopped.log
     writer.write()
     wait_for(lambda: db.count() == 11, "capture to go on")
 
 
 def test_a_silent_connection_is_replaced(outboxd, writer, db):
     with TcpProxy(db.cluster.port) as proxy:
-        outboxd.configure({"database": {"url": db.url_for(port=proxy.port), "timeout": "1s"},
-                           "outboxd": {"lease": "30s"}})
+        outboxd.configure({"database": {"url": db.url_for(port=proxy.port), "timeout": "1s"}})
         relay = outboxd.start()
         relay.wait_for_log("capturing")
         proxy.blackhole(new_connections=False)
@@ -215,7 +197,6 @@ def test_a_silent_connection_is_replaced(outboxd, writer, db):
 
 
 def test_a_drain_waits_for_the_relay_that_streams(outboxd, writer, db):
-    outboxd.configure({"outboxd": {"lease": "30s"}})
     relay = outboxd.start()
     relay.wait_for_log("capturing")
     with db.connect() as obstacle:

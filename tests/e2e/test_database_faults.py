@@ -12,6 +12,7 @@ import pytest
 
 from support import Database, Postgres, TcpProxy, holds_for, wait_for
 from support.outboxd import BUILD, read_json_lines
+from support.process import write_atomically
 from support.scripted import Scripted, script
 
 
@@ -35,9 +36,7 @@ def test_a_relay_that_was_taken_over_cannot_settle(outboxd, writer, db):
     with db.connect() as delay:
         delay.execute("LOCK outboxd.outbox IN SHARE MODE")
         relay = outboxd.start()
-        wait_for(lambda: db.rows("SELECT FROM pg_locks WHERE relation = 'outboxd.outbox'::regclass AND NOT granted "
-                                 "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"),
-                 "its settlement to be under way")
+        wait_for(lambda: db.is_blocking(delay), "its settlement to be under way")
         db.execute("UPDATE outboxd.relay SET id = %s, expires_at = now() + interval '1 hour'", [uuid.uuid4()])
 
     relay.wait_for_log("lease lost")
@@ -120,7 +119,6 @@ def test_a_full_disk_under_the_file_transport_costs_only_time(outboxd, writer, d
     writer.check([line["id"] for line in read_json_lines(path)], max_duplicates=None)
 
 
-@pytest.mark.private_postgres
 def test_a_reload_does_not_stop_all_transports_for_one_that_cannot_settle(outboxd, writer, db):
     bad, good = Scripted(outboxd, "bad", topics="bad"), Scripted(outboxd, "good", topics="good")
     outboxd.configure({"outboxd": {"shutdown_timeout": "200ms"}, "database": {"timeout": "2s"}})
@@ -133,22 +131,24 @@ def test_a_reload_does_not_stop_all_transports_for_one_that_cannot_settle(outbox
     relay.wait_for_log("not reloaded")
     good.wait_for(writer.write(topic="good"))
 
-    db.execute("DROP TABLE anchor")
+    db.execute("DELETE FROM anchor")
     wait_for(lambda: db.count() == 0, "the settlement")
     relay.send_signal(signal.SIGHUP)
     relay.wait_for_log("reloaded; running")
     assert bad.ids() == [event]
 
 
+@pytest.mark.private_postgres
 def test_a_database_that_cannot_write_loses_nothing(outboxd, writer, db):
-    destination = Scripted(outboxd, delay="20ms", max_in_flight=4)
-    writer.write(400, keys=10)
+    """A new cluster is several megabytes into its WAL segment, and so past the limit."""
+    destination = Scripted(outboxd, delay="20ms")
     outboxd.start()
-    wait_for(destination.sends, "the first sends")
-    settler = wait_for(lambda: db.rows("SELECT pid FROM pg_stat_activity WHERE application_name = 'outboxd settle'"),
-                       "the settling connection")
-    db.cluster.run(["prlimit", f"--pid={settler[0][0]}", f"--fsize={1 << 20}:"])
-    wait_for(lambda: "File too large" in db.cluster.process.log, "PostgreSQL to fail at a write")
+    with writer.traffic(threads=1):
+        [(settler,)] = wait_for(
+            lambda: db.rows("SELECT pid FROM pg_stat_activity WHERE application_name = 'outboxd settle'"),
+            "the settling connection")
+        db.cluster.run(["prlimit", f"--pid={settler}", f"--fsize={1 << 20}:"])
+        wait_for(lambda: "File too large" in db.cluster.process.log, "PostgreSQL to fail at a write")
     db.cluster.crash()
     db.cluster.start()
 
@@ -158,7 +158,6 @@ def test_a_database_that_cannot_write_loses_nothing(outboxd, writer, db):
 
 def test_a_relay_s_wall_clock_may_jump(outboxd, writer, db):
     destination = Scripted(outboxd, max_attempts=2, retry_for="1h")
-    outboxd.configure({"outboxd": {"lease": "2s"}})
     offset = outboxd.directory / "offset"
     offset.write_text("+0")
     multiarch = sysconfig.get_config_var("MULTIARCH")
@@ -175,7 +174,7 @@ def test_a_relay_s_wall_clock_may_jump(outboxd, writer, db):
         destination.answer_all("failed")
         [event] = writer.write()
         wait_for(lambda: len(destination.sends(event)) > 2, "attempts beyond max_attempts")
-        offset.write_text(jump)
+        write_atomically(offset, jump)
         holds_for(1.5, lambda: outboxd.status()["dead_letters"] == 0, "retry_for going by the real time")
         destination.answer_all(None)
         destination.wait_for([event])

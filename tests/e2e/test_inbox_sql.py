@@ -59,7 +59,7 @@ def test_of_two_copies_at_once_exactly_one_wins(db, first_commits):
     with ThreadPoolExecutor(1) as pool, db.connect() as second, db.connect() as first:
         assert first_time(first, "m")
         second_won = pool.submit(first_time, second, "m")
-        wait_for(lambda: db.value("SELECT pg_blocking_pids(%s) <> '{}'", [second.info.backend_pid]), "the second waits")
+        wait_for(lambda: db.is_blocking(first), "the second waits")
         first.commit() if first_commits else first.rollback()
         assert second_won.result() != first_commits
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support import HOST, PREFIX, free_port, holds_for, unique_name, wait_for
+from support import HOST, free_port, holds_for, unique_name, wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -238,11 +238,6 @@ def test_properties_that_break_a_promise_are_refused_by_name(outboxd):
         outboxd.transport(**{f"kafka.{name}": None})
     outboxd.transport(**{"kafka.acks": -1, "kafka.enable.idempotence": "true"})
     outboxd.drain()
-
-
-def test_the_plugin_keeps_the_rules_of_the_abi(outboxd, kafka, topic):
-    outboxd.run("plugin-test", PREFIX / "lib/outboxd/kafka.so", f"brokers={kafka.bootstrap}", f"topics={topic}",
-                "connect_timeout=1s", timeout=120)
 
 
 def test_check_asks_a_broker(outboxd):

@@ -23,7 +23,7 @@ def broker():
 def proxy(broker, outboxd, writer):
     """Stands between the relay and the broker."""
     writer.topic = broker.create_topic()
-    outboxd.configure({"outboxd": {"lease": "2s", "shutdown_timeout": "500ms"}})
+    outboxd.configure({"outboxd": {"shutdown_timeout": "500ms"}})
     outboxd.transport(brokers=broker.external_bootstrap, **IMPATIENT)
     yield broker.nodes[0].proxy
     broker.nodes[0].proxy.restore()
@@ -35,6 +35,7 @@ def wait_for_more(cluster, topic, count=100):
 
 
 def test_a_broker_and_then_the_relay_are_killed_under_load(broker, proxy, outboxd, writer):
+    outboxd.configure({"outboxd": {"lease": "2s"}})
     relay = outboxd.start()
     with writer.traffic(keys=5):
         wait_for_more(broker, writer.topic)

@@ -102,7 +102,7 @@ def test_a_silent_database_costs_readiness_but_not_health_or_scrapes(outboxd, db
     with TcpProxy(db.cluster.port) as proxy:
         outboxd.configure({"database": {"url": db.url_for(port=proxy.port)}, "outboxd": {"lease": "1s"}})
         relay = start(outboxd, port)
-        assert scrape(port)["outboxd_database_up"] == 1
+        wait_for_samples(port, {"outboxd_database_up": 1})
         proxy.blackhole()
         wait_for(lambda: get(port, "/readyz")[0] == 503, "readiness to end")
         wait_for_samples(port, {"outboxd_database_up": 0, f"outboxd_delivered_total{ROUTE}": 0})

@@ -153,7 +153,8 @@ def test_an_empty_retry_budget_stops_retries_but_not_first_attempts(outboxd, wri
 
 
 def test_rate_limit_spaces_the_sends(outboxd, writer):
-    destination = Scripted(outboxd, rate_limit="50/s")
+    """With one in flight, a plugin's thread that is held up cannot make sends look closer than they were let go."""
+    destination = Scripted(outboxd, rate_limit="50/s", max_in_flight=1)
     writer.write(51, keys=51)
     outboxd.drain()
     sends = destination.sends()

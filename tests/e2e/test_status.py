@@ -125,7 +125,7 @@ def test_a_transaction_that_blocks_the_relay(outboxd, writer, db, mode):
 
 
 def test_rate_and_time_to_empty(outboxd, writer):
-    Scripted(outboxd, rate_limit="50/s")
+    Scripted(outboxd, rate_limit="50/s", max_in_flight=4)
     writer.write(5000, keys=100)
     outboxd.start()
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Optional
 
 from .outboxd import Outboxd, read_json_lines
-from .postgres import Connection, Database
-from .writer import Event
+from .postgres import Connection
+from .writer import Event, Writer
 
 COLUMNS = ("id uuid NOT NULL, aggregatetype varchar(255) NOT NULL, aggregateid varchar(255) NOT NULL, "
            "type varchar(255) NOT NULL, payload jsonb")
@@ -18,9 +18,10 @@ def insert(connection: Connection, events: Sequence[Event]) -> None:
             copy.write_row((event.id, event.topic, event.key, event.type or "Happened", event.payload))
 
 
-def configure(outboxd: Outboxd, database: Database) -> None:
-    """Captures `outbox` into a file. Slots are the cluster's, so each has its database's name."""
-    outboxd.configure({"outbox legacy": {"table": "outbox", "capture": "logical", "slot": database.name}})
+def configure(outboxd: Outboxd, writer: Writer) -> None:
+    """Has the writer use `outbox`, and captures that into a file. Slots are the cluster's, so each has its own name."""
+    writer.insert = insert
+    outboxd.configure({"outbox legacy": {"table": "outbox", "capture": "logical", "slot": writer.database.name}})
     outboxd.transport(plugin="file", path=outboxd.directory / "out")
 
 

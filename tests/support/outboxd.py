@@ -38,6 +38,14 @@ def read_json_lines(path: Path) -> list[Any]:
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
 
+class Relay(Process):
+    def send_signal(self, number: int) -> None:
+        """Waits for the handlers, since a relay that was only just started would die of any signal."""
+        wait_for(lambda: not self.running or int(self._status("SigCgt"), 16) & 1 << (signal.SIGHUP - 1),
+                 "the relay to handle signals")
+        super().send_signal(number)
+
+
 class Outboxd:
     """One ini file, and the commands and relays that run on it."""
 
@@ -94,7 +102,7 @@ class Outboxd:
 
     def start(self, *arguments: str) -> Process:
         """Starts `outboxd run`, and does not wait for it."""
-        relay = Process(self.command("run", *arguments), self.directory / f"relay{len(self.relays)}.log", self.env)
+        relay = Relay(self.command("run", *arguments), self.directory / f"relay{len(self.relays)}.log", self.env)
         self.relays.append(relay)
         return relay
 
@@ -108,5 +116,4 @@ class Outboxd:
         for relay in self.relays:
             assert_no_sanitizer_report(relay.log)
             assert -relay.wait() not in CRASH_SIGNALS, f"a relay crashed:\n{relay.log[-4000:]}"
-        # A relay that was only just started may not have its signal handler yet.
-        assert set(statuses) <= {0, -signal.SIGTERM}, f"relays answered SIGTERM with {statuses}"
+        assert not any(statuses), f"relays answered SIGTERM with {statuses}"

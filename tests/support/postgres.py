@@ -9,6 +9,7 @@ from typing import Any, Optional
 import psycopg
 
 from .process import HOST, Process, Server, free_port, key_value_lines, unique_name, unprivileged_user
+from .waiting import wait_for
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -65,6 +66,11 @@ class Database:
     def count(self, table: str = "outboxd.outbox") -> int:
         return int(self.value(f"SELECT count(*) FROM {table}"))
 
+    def is_blocking(self, connection: Connection) -> bool:
+        """Whether another session waits for one of its locks."""
+        return bool(self.rows("SELECT FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid))",
+                              [connection.info.backend_pid]))
+
     def create_role(self, options: str = "") -> str:
         """A role that can log in and has no grants. Roles are the cluster's, so the name is unique."""
         name = unique_name("role")
@@ -77,6 +83,9 @@ class Database:
 
     def drop(self) -> None:
         self.close()
+        # FORCE does not end a WAL sender, which outlives its relay by a moment.
+        in_use = f"pg_replication_slots WHERE database = '{self.name}' AND active"
+        wait_for(lambda: not self.cluster.admin.count(in_use), "the database's slots to be free")
         self.cluster.admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
 
 

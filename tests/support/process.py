@@ -44,6 +44,13 @@ def free_port() -> int:
         return port
 
 
+def write_atomically(path: Path, text: str) -> None:
+    """For a file that another process may read at any moment."""
+    draft = path.with_suffix(".draft")
+    draft.write_text(text)
+    draft.rename(path)
+
+
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0
@@ -68,6 +75,7 @@ class Process:
                 ["setpriv", *identity, "--pdeathsig=KILL", *command], stdin=subprocess.DEVNULL, stdout=log, stderr=log,
                 cwd=log_path.parent, env={**os.environ, **(env or {})}, start_new_session=True)).result()
         self.pid = self._child.pid
+        self._frozen = False
 
     @property
     def log(self) -> str:
@@ -80,7 +88,10 @@ class Process:
     @property
     def peak_memory(self) -> int:
         """The most bytes that were ever resident."""
-        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+        return int(self._status("VmHWM")) * 1024
+
+    def _status(self, field: str) -> str:
+        return Path(f"/proc/{self.pid}/status").read_text().partition(f"{field}:")[2].split()[0]
 
     def wait_until(self, condition: Callable[[], object], what: str, timeout: float = 60) -> None:
         """Like wait_for, but fails at once, and with the log, if the process ends first."""
@@ -94,10 +105,14 @@ class Process:
         self._child.send_signal(number)
 
     def freeze(self) -> None:
-        self.send_signal(signal.SIGSTOP)
+        self._child.send_signal(signal.SIGSTOP)
+        self._frozen = True
 
     def thaw(self) -> None:
-        self.send_signal(signal.SIGCONT)
+        # A needless SIGCONT can cancel the stop that LeakSanitizer waits for at exit, which then never ends.
+        if self._frozen:
+            self._child.send_signal(signal.SIGCONT)
+        self._frozen = False
 
     def wait(self, timeout: float = 30) -> int:
         """Returns the exit status."""
@@ -105,7 +120,7 @@ class Process:
 
     def stop(self, number: int = signal.SIGTERM, timeout: float = 30) -> int:
         """Asks the process to end, and returns its exit status."""
-        self.thaw()  # First: a late SIGCONT can cancel the stop that LeakSanitizer waits for at exit.
+        self.thaw()
         self.send_signal(number)
         try:
             return self.wait(timeout)

@@ -83,7 +83,9 @@ class TcpProxy:
         for link in self._links:
             link.flowing.set()
         if not self._listener:
-            self._listener = await asyncio.start_server(self._serve, HOST, self.port, limit=CHUNK_BYTES)
+            self._listener = await asyncio.start_server(self._serve, HOST, self.port, limit=CHUNK_BYTES,
+                                                        start_serving=False)
+            await self._listener.start_serving()
 
     async def _refuse(self) -> None:
         if self._listener:
@@ -102,6 +104,9 @@ class TcpProxy:
             link.flowing.clear()
 
     async def _serve(self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
+        if not self._listener:  # It got in just before `refuse`.
+            to_client.transport.abort()
+            return
         self.accepted += 1
         link = _Link(to_client, self._new_links_flow)
         self._links[link] = asyncio.current_task()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Optional
 
 from .outboxd import BUILD, Outboxd, read_json_lines
+from .process import write_atomically
 from .waiting import wait_for
 
 PLUGIN = BUILD / "tests/support/.libs/scripted.so"
@@ -42,9 +43,7 @@ class Scripted:
     def answer_all(self, word: Optional[str]) -> None:
         """Overrules the scripts from now on; None returns to them."""
         if word:
-            draft = self._override.with_suffix(".draft")
-            draft.write_text(word)
-            draft.rename(self._override)
+            write_atomically(self._override, word)
         else:
             self._override.unlink()
 
