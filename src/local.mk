@@ -100,6 +100,7 @@ LIBRARY_FILES += src/host/sender.c src/host/sender.h
 LIBRARY_FILES += src/host/services.c src/host/services.h
 LIBRARY_FILES += src/daemon/capturer.c src/daemon/capturer.h
 LIBRARY_FILES += src/daemon/census.c src/daemon/census.h
+LIBRARY_FILES += src/daemon/chore.c src/daemon/chore.h
 LIBRARY_FILES += src/daemon/db_worker.c src/daemon/db_worker.h
 LIBRARY_FILES += src/daemon/doorbell.c src/daemon/doorbell.h
 LIBRARY_FILES += src/daemon/drain.c src/daemon/drain.h

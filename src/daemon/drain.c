@@ -1,22 +1,26 @@
 #include "daemon/drain.h"
 
+#include "daemon/chore.h"
 #include "daemon/transport.h"
 #include "store/sql_text.h"
 
 #define SHORTEST_REST (50 * MILLISECOND)
 
 typedef struct {
-    Part part;
-    Pipeline *pipeline;
-    DbJob job;
+    Chore chore;
     bool has_work, left_over;
-    Micros due;
 } Drain;
+
+static bool may_start(void *owner, Micros now G_GNUC_UNUSED)
+{
+    const Pipeline *pipeline = ((Chore *)owner)->pipeline;
+    return !pipeline->drained && pipeline_is_idle(pipeline);
+}
 
 static bool run(void *owner, Db *db, GError **error)
 {
     Drain *drain = owner;
-    const GPtrArray *feeds = drain->pipeline->feeds, *outboxes = drain->pipeline->setup->outboxes;
+    const GPtrArray *feeds = drain->chore.pipeline->feeds, *outboxes = drain->chore.pipeline->setup->outboxes;
     /* This comes first, so that an event written between the two questions is not mistaken for a stuck one. */
     drain->has_work = drain->left_over = false;
     for (unsigned i = 0; i < outboxes->len && !drain->left_over; i++) {
@@ -34,40 +38,20 @@ static bool run(void *owner, Db *db, GError **error)
     return true;
 }
 
-static void on_answer(void *owner, const GError *error)
+static Micros on_answer(void *owner, bool succeeded, Micros took)
 {
-    Drain *drain = owner;
-    Pipeline *pipeline = drain->pipeline;
-    drain->due = clock_now() + MAX(5 * drain->job.duration, SHORTEST_REST);
-    if (error)
-        pipeline_on_database_error(pipeline, NULL, error);
-    bool is_stuck = !error && drain->left_over && !drain->has_work;
+    const Drain *drain = owner;
+    Pipeline *pipeline = drain->chore.pipeline;
+    bool is_stuck = succeeded && drain->left_over && !drain->has_work;
     /* Twice in a row: the last event may have been delivered between the two questions. */
-    if (!error && (!drain->left_over || (is_stuck && pipeline->left_over)))
+    if (succeeded && (!drain->left_over || (is_stuck && pipeline->left_over)))
         pipeline->drained = true;
     pipeline->left_over = is_stuck;
+    return MAX(5 * took, SHORTEST_REST);
 }
 
-static Micros step(Part *part, Micros now)
+void drain_start(Pipeline *pipeline)
 {
-    Drain *drain = (Drain *)part;
-    if (drain->job.is_out || drain->pipeline->drained || !pipeline_is_idle(drain->pipeline))
-        return NEVER;
-    if (now < drain->due)
-        return drain->due;
-    db_worker_submit(drain->pipeline->chores, &drain->job);
-    return NEVER;
-}
-
-static void drain_free(Part *part)
-{
-    g_free(part);
-}
-
-Part *drain_start(Pipeline *pipeline)
-{
-    static const PartType type = {.step = step, .free = drain_free};
-    Drain *drain = g_new(Drain, 1);
-    *drain = (Drain){.part = {&type}, .pipeline = pipeline, .job = {.run = run, .done = on_answer, .owner = drain}};
-    return &drain->part;
+    static const ChoreType type = {may_start, run, on_answer};
+    chore_add(pipeline, &type, sizeof(Drain));
 }

@@ -3,4 +3,4 @@
 
 #include "daemon/pipeline.h"
 
-Part *drain_start(Pipeline *pipeline);
+void drain_start(Pipeline *pipeline);

@@ -54,7 +54,7 @@ Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, 
     for (unsigned i = 0; i < setup->transports->len; i++)
         g_ptr_array_add(pipeline->parts, transport_start(pipeline, setup->transports->pdata[i]));
     for (unsigned i = 0; i < pipeline->feeds->len; i++)
-        g_ptr_array_add(pipeline->parts, sweeper_start(pipeline, pipeline->feeds->pdata[i]));
+        sweeper_start(pipeline, pipeline->feeds->pdata[i]);
     upkeep_start(pipeline);
     for (unsigned i = 0; i < setup->captures->len; i++)
         g_ptr_array_add(pipeline->parts, capturer_start(pipeline, setup->captures->pdata[i]));
@@ -62,7 +62,7 @@ Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, 
     if (section_find(setup->config->daemon, "listen"))
         g_ptr_array_add(pipeline->parts, census_start(pipeline));
     if (draining)
-        g_ptr_array_add(pipeline->parts, drain_start(pipeline));
+        drain_start(pipeline);
     else if (pipeline->feeds->len)
         g_ptr_array_add(pipeline->parts, doorbell_start(pipeline));
     return pipeline;

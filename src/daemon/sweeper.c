@@ -1,16 +1,27 @@
 #include "daemon/sweeper.h"
 
+#include "daemon/chore.h"
+
 #define SHORTEST_REST SECOND
 #define LONGEST_REST (60 * SECOND)
 
 typedef struct {
-    Part part;
-    Pipeline *pipeline;
+    Chore chore;
     Feed *feed;
-    DbJob job;
     Sweep sweep;
-    Micros due;
 } Sweeper;
+
+static bool may_start(void *owner, Micros now)
+{
+    Sweeper *sweeper = owner;
+    const Route *route = sweeper->feed->route;
+    /* During a backlog it would only walk over the rows just deleted, and slow the drain. */
+    if (!route->lanes || (route->more_pending && now < sweeper->chore.due + LONGEST_REST))
+        return false;
+    sweeper->sweep.lanes = route->lanes;
+    sweeper->sweep.through = route_done_through(route);
+    return true;
+}
 
 static bool run(void *owner, Db *db, GError **error)
 {
@@ -18,46 +29,19 @@ static bool run(void *owner, Db *db, GError **error)
     return source_sweep(db, sweeper->feed->source, &sweeper->sweep, error);
 }
 
-static void on_swept(void *owner, const GError *error)
+static Micros on_swept(void *owner, bool succeeded, Micros took)
 {
     Sweeper *sweeper = owner;
-    sweeper->due = clock_now() + CLAMP(100 * sweeper->job.duration, SHORTEST_REST, LONGEST_REST);
-    if (error)
-        pipeline_on_database_error(sweeper->pipeline, NULL, error);
-    else if (sweeper->sweep.stray != SEQ_END)
+    if (succeeded && sweeper->sweep.stray != SEQ_END)
         route_rewind(sweeper->feed->route, sweeper->sweep.stray - 1);
+    Micros rest = chore_long_rest(&sweeper->chore, took);
+    return CLAMP(rest, SHORTEST_REST, LONGEST_REST);
 }
 
-static Micros step(Part *part, Micros now)
+void sweeper_start(Pipeline *pipeline, Feed *feed)
 {
-    Sweeper *sweeper = (Sweeper *)part;
-    const Route *route = sweeper->feed->route;
-    if (sweeper->job.is_out || !route->lanes)
-        return NEVER;
-    /* During a backlog it would only walk over the rows just deleted, and slow the drain. */
-    Micros due = sweeper->due + (route->more_pending ? LONGEST_REST : 0);
-    if (now < due)
-        return due;
-    sweeper->sweep.lanes = route->lanes;
-    sweeper->sweep.through = route_done_through(route);
-    db_worker_submit(sweeper->pipeline->chores, &sweeper->job);
-    return NEVER;
-}
-
-static void sweeper_free(Part *part)
-{
-    g_free(part);
-}
-
-Part *sweeper_start(Pipeline *pipeline, Feed *feed)
-{
-    static const PartType type = {.step = step, .free = sweeper_free};
-    Sweeper *sweeper = g_new(Sweeper, 1);
-    *sweeper = (Sweeper){{&type},
-                         pipeline,
-                         feed,
-                         {.run = run, .done = on_swept, .owner = sweeper},
-                         .sweep = {.at = SEQ_START, .parked_at = SEQ_START},
-                         .due = clock_now()};
-    return &sweeper->part;
+    static const ChoreType type = {may_start, run, on_swept};
+    Sweeper *sweeper = chore_add(pipeline, &type, sizeof *sweeper);
+    sweeper->feed = feed;
+    sweeper->sweep = (Sweep){.at = SEQ_START, .parked_at = SEQ_START};
 }

@@ -3,4 +3,4 @@
 
 #include "daemon/transport.h"
 
-Part *sweeper_start(Pipeline *pipeline, Feed *feed);
+void sweeper_start(Pipeline *pipeline, Feed *feed);
