@@ -184,7 +184,7 @@ static void on_trial_refused(Publisher *publisher, Channel *channel, uint16_t co
     finish_all(publisher, &channel->unconfirmed, &result);
 }
 
-static void on_shared_channel_closed(Publisher *publisher, Channel *channel, const char *reason)
+static void on_unnamed_refusal(Publisher *publisher, Channel *channel, const char *reason)
 {
     const outboxd_host *host = publisher->host;
     host->log(host, OUTBOXD_LOG_WARNING, "the broker closed the channel (%s); its events will be sent one by one",
@@ -203,8 +203,9 @@ static void on_channel_closed(Publisher *publisher, Channel *channel, const amqp
 {
     g_autofree char *reason = bytes_to_text(closing->reply_text);
     channel->open = false;
-    if (channel == &publisher->channels[SHARED])
-        on_shared_channel_closed(publisher, channel, reason);
+    /* With an earlier echo still due, the broker means a message that we gave up while it was blocked. */
+    if (channel == &publisher->channels[SHARED] || channel->echoes_due > 1)
+        on_unnamed_refusal(publisher, channel, reason);
     else if (channel->unconfirmed.head)
         on_trial_refused(publisher, channel, closing->reply_code, reason);
     connection_send(&publisher->connection, channel->number, AMQP_CHANNEL_CLOSE_OK_METHOD,

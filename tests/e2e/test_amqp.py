@@ -3,8 +3,10 @@
 import time
 
 import pytest
+from pika import spec
 
 from support import TcpProxy, free_port, holds_for, unique_name, wait_for
+from support.scripted_broker import ScriptedBroker
 
 QUICK = {"backoff_base": "20ms", "backoff_cap": "100ms", "breaker_cooldown": "50ms", "breaker_cooldown_max": "200ms"}
 
@@ -179,6 +181,24 @@ def test_an_exchange_deleted_in_use_charges_only_its_events(rabbitmq, queue, out
     assert "one by one" in relay.log
     assert [letter["id"] for letter in outboxd.dead_letters()] == culprits
     writer.check(take_ids(rabbitmq, queue), max_duplicates=20, excused=culprits)
+
+
+def test_the_late_refusal_of_a_message_is_not_charged_to_the_next(outboxd, writer):
+    with ScriptedBroker() as broker:
+        outboxd.transport(plugin="amqp", url=broker.url, **QUICK)
+        writer.write()
+        outboxd.start()
+        broker.accept_login()
+        channel = broker.read_until(spec.Basic.Qos)
+        broker.send(0, spec.Connection.Blocked("low on memory"))
+        wait_for(lambda: "blocked" in outboxd.run("status").stdout, "the first message is given up")
+
+        broker.send(0, spec.Connection.Unblocked())
+        assert broker.read_until(spec.Basic.Qos) == channel
+        # The first message's Qos has had no answer, so this is about that one.
+        broker.send(channel, spec.Channel.Close(406, "PRECONDITION_FAILED", 60, 40))
+        broker.send(broker.read_until(spec.Basic.Qos), spec.Basic.Ack(1))
+        outboxd.wait_for_status(pending=0, dead_letters=0)
 
 
 def test_a_silent_connection_is_replaced_after_the_timeout(rabbitmq, queue, outboxd, writer):
