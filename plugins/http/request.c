@@ -140,7 +140,7 @@ static void add_event_headers(Builder *self)
         if (!is_forwarded(self->settings, header->name))
             continue;
         if (header_name_is_valid(header->name))
-            add_header_unless_configured(self, header->name, header->value ? header->value : "");
+            add_header_unless_configured(self, header->name, header->value);
         else
             self->problem = g_strdup("the name of one of the event's headers is not valid in HTTP; "
                                      "rename it, or leave it out with forward_headers");
@@ -150,7 +150,7 @@ static void add_event_headers(Builder *self)
 static const char *payload_type(const outboxd_event *event, const char *fallback)
 {
     for (size_t i = 0; i < event->header_count; i++) {
-        if (g_ascii_strcasecmp(event->headers[i].name, "Content-Type") == 0 && event->headers[i].value)
+        if (g_ascii_strcasecmp(event->headers[i].name, "Content-Type") == 0)
             return event->headers[i].value;
     }
     return fallback;
