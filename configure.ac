@@ -28,7 +28,7 @@ AC_DEFUN([OUTBOXD_PLUGIN], [
   AM_CONDITIONAL([WITH_$2], [test "$have_$1" = yes])])
 OUTBOXD_PLUGIN([kafka], [KAFKA], [rdkafka])
 OUTBOXD_PLUGIN([amqp], [AMQP], [librabbitmq openssl])
-OUTBOXD_PLUGIN([http], [HTTP], [libcurl >= 7.87])
+OUTBOXD_PLUGIN([http], [HTTP], [libcurl >= 7.87 gnutls])
 
 AM_CONDITIONAL([THREAD_SANITIZER], [echo "$CFLAGS" | grep -q -e -fsanitize=thread])
 

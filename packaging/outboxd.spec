@@ -8,7 +8,7 @@ Source0:        %{name}-%{version}.tar.gz
 BuildRequires:  gcc make systemd-rpm-macros
 BuildRequires:  pkgconfig(glib-2.0) pkgconfig(inih) pkgconfig(jansson) pkgconfig(jemalloc)
 BuildRequires:  pkgconfig(libmicrohttpd) pkgconfig(libpq) pkgconfig(libsystemd) pkgconfig(libuv)
-BuildRequires:  pkgconfig(libcurl) pkgconfig(librabbitmq) pkgconfig(openssl) pkgconfig(rdkafka)
+BuildRequires:  pkgconfig(gnutls) pkgconfig(libcurl) pkgconfig(librabbitmq) pkgconfig(openssl) pkgconfig(rdkafka)
 Requires(pre):  shadow-utils
 Provides:       user(outboxd) group(outboxd)
 

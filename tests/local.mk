@@ -1,9 +1,12 @@
 
+if WITH_HTTP
 check_PROGRAMS += tests/unit/test_verifier
 TESTS += tests/unit/test_verifier
 tests_unit_test_verifier_SOURCES = tests/unit/test_verifier.c tests/unit/verifier_settings.h \
 	$(HTTP_VERIFIER_FILES) plugins/http/signature.c
-tests_unit_test_verifier_LDADD = $(GLIB_LIBS)
+tests_unit_test_verifier_CPPFLAGS = $(AM_CPPFLAGS) $(HTTP_CFLAGS)
+tests_unit_test_verifier_LDADD = $(HTTP_LIBS) $(GLIB_LIBS)
+endif
 
 check_PROGRAMS += tests/unit/test_format
 TESTS += tests/unit/test_format

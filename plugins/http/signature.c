@@ -1,5 +1,6 @@
 #include "signature.h"
 
+#include <gnutls/crypto.h>
 #include <string.h>
 
 static GBytes *decode_hex(const char *text, size_t size)
@@ -53,15 +54,16 @@ GBytes *signature_key_decode(const char *secret, SignatureEncoding encoding)
     return decode(secret, strlen(secret), encoding);
 }
 
+/* Not GLib's, which does not use the processor's SHA instructions. */
 void signature_compute(GBytes *key, const outboxd_bytes *parts, size_t count, guint8 digest[SIGNATURE_SIZE])
 {
-    GHmac *hmac = g_hmac_new(G_CHECKSUM_SHA256, g_bytes_get_data(key, NULL), g_bytes_get_size(key));
-    for (size_t i = 0; i < count; i++)
-        if (parts[i].size > 0)
-            g_hmac_update(hmac, (const guchar *)parts[i].data, (gssize)parts[i].size);
-    gsize size = SIGNATURE_SIZE;
-    g_hmac_get_digest(hmac, digest, &size);
-    g_hmac_unref(hmac);
+    gnutls_hmac_hd_t hmac;
+    int status = gnutls_hmac_init(&hmac, GNUTLS_MAC_SHA256, g_bytes_get_data(key, NULL), g_bytes_get_size(key));
+    for (size_t i = 0; i < count && status >= 0; i++)
+        status = gnutls_hmac(hmac, parts[i].data, parts[i].size);
+    if (status < 0) /* Out of memory, which is fatal in GLib too. */
+        g_error("cannot compute an HMAC: %s", gnutls_strerror(status));
+    gnutls_hmac_deinit(hmac, digest);
 }
 
 bool signature_matches(const guint8 digest[SIGNATURE_SIZE], outboxd_bytes claimed, SignatureEncoding encoding)
