@@ -12,15 +12,33 @@ static bool add_binding(GPtrArray *bindings, Binding *binding)
     return binding != NULL;
 }
 
-/* A plugin checks one section at a time, so it would notice this only when the first to start had won. */
+static bool same_text(const Section *section, const Section *other, const char *key)
+{
+    return g_strcmp0(section_text(section, key), section_text(other, key)) == 0;
+}
+
+static bool can_share_port(const Section *section, const Section *other, GError **error)
+{
+    static const char *const of_the_port[] = {"tls_certificate", "tls_key", "idle_timeout", "max_connections", NULL};
+    if (same_text(section, other, "path"))
+        return section_fail(section, "path", error, "[inbox %s] has the same listen and path; give each its own",
+                            other->name);
+    for (const char *const *key = of_the_port; *key; key++) {
+        int64_t number = section_number(section, *key);
+        if (number ? number != section_number(other, *key) : !same_text(section, other, *key))
+            return section_fail(section, *key, error, "[inbox %s] has the same listen and another %s; make them agree",
+                                other->name, *key);
+    }
+    return true;
+}
+
+/* A plugin checks one section at a time, so it would notice a clash only when the first to start had won. */
 static bool check_own_address(const Setup *setup, const Section *section, GError **error)
 {
     for (unsigned i = 0; section_find(section, "listen") && i < setup->inboxes->len; i++) {
         const Section *other = ((const Binding *)setup->inboxes->pdata[i])->section;
-        if (other != section && g_strcmp0(section_text(other, "listen"), section_text(section, "listen")) == 0 &&
-            g_strcmp0(section_text(other, "path"), section_text(section, "path")) == 0)
-            return section_fail(section, "path", error, "[inbox %s] has the same listen and path; give each its own",
-                                other->name);
+        if (other != section && same_text(section, other, "listen") && !can_share_port(section, other, error))
+            return false;
     }
     return true;
 }

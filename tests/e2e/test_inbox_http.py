@@ -184,6 +184,29 @@ def test_tls(callbacks, outboxd, ca):
 
 
 @pytest.mark.tsan
+def test_a_renewed_certificate_is_used_once_its_key_is_there(callbacks, ca):
+    old, new = ca.issue("old"), ca.issue("new")
+    callbacks.inbox(tls_certificate=old.certificate, tls_key=old.key)
+    callbacks.tls = ssl.create_default_context(cafile=ca.certificate)
+    daemon = callbacks.start()
+
+    def presented():
+        with contextlib.closing(callbacks.connect()) as connection:
+            connection.connect()
+            return dict(connection.sock.getpeercert()["subject"][0])["commonName"]
+
+    # This one is accepted before the renewal, and shakes hands after it.
+    with socket.create_connection((HOST, callbacks.port)) as early:
+        new.certificate.replace(old.certificate)
+        assert presented() == "old"
+        daemon.wait_for_log("the old certificate stays in use")
+        new.key.replace(old.key)
+        assert presented() == "new"
+        callbacks.tls.wrap_socket(early, server_hostname=HOST).close()
+    assert callbacks.stripe("evt_1") == 200
+
+
+@pytest.mark.tsan
 def test_without_the_database_it_answers_503_and_then_recovers(callbacks, outboxd, db):
     with TcpProxy(db.cluster.port) as proxy:
         outboxd.configure({"database": {"url": db.url_for(port=proxy.port), "timeout": "2s"}})
@@ -283,6 +306,8 @@ def test_a_reload_changes_inboxes_and_leaves_their_neighbours_alone(callbacks, o
     ({"tls_key": "key.pem"}, "needs both"),
     ({"keep_processed": "30d", "remember_ids": "1d"}, "at least keep_processed"),
     ({"path": "/other"}, "same listen and path"),
+    ({"tls_certificate": "chain.pem", "tls_key": "key.pem"}, "[inbox other] has the same listen and another tls_cert"),
+    ({"idle_timeout": "10000ms", "max_connections": 5}, "another max_connections"),
     ({"plugin": "file", "listen": None, "path": None, "verify": None, "secret": None}, "cannot receive"),
 ])
 def test_a_bad_section_is_refused_with_its_line(bare_outboxd, settings, complaint):

@@ -20,6 +20,7 @@ typedef struct Port {
 
 /* Its inbox holds one reference, and each request routed to it another. */
 struct Endpoint {
+    const outboxd_host *host; /* Valid only until it is closed. */
     Port *port;
     char *path;
     size_t max_body_bytes;
@@ -190,6 +191,22 @@ static void announce(void *context)
     pthread_mutex_unlock(&lock);
 }
 
+static void log_renewal(void *context, const char *problem)
+{
+    const Port *shared = context;
+    pthread_mutex_lock(&lock);
+    GHashTableIter each;
+    g_hash_table_iter_init(&each, shared->endpoints);
+    for (void *value; g_hash_table_iter_next(&each, NULL, &value);) {
+        const outboxd_host *host = ((const Endpoint *)value)->host;
+        if (problem != NULL)
+            host->log(host, OUTBOXD_LOG_WARNING, "the old certificate stays in use: %s", problem);
+        else
+            host->log(host, OUTBOXD_LOG_INFO, "the renewed certificate is in use");
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 /* ---- Ports, under ports_lock ---- */
 
 static const char *keep(Port *shared, const char *text)
@@ -253,6 +270,7 @@ Endpoint *endpoint_open(const EndpointSettings *settings, Verifier *checker, cha
 {
     Endpoint *self = g_new0(Endpoint, 1);
     self->references = 1;
+    self->host = settings->host;
     self->path = g_strdup(settings->path);
     self->max_body_bytes = settings->max_body_bytes;
     self->verifier = checker;
@@ -273,7 +291,8 @@ Endpoint *endpoint_open(const EndpointSettings *settings, Verifier *checker, cha
 
 char *endpoint_listen(Endpoint *self)
 {
-    static const ServerCallbacks callbacks = {.route = route, .handle = handle, .finish = finish, .rest = announce};
+    static const ServerCallbacks callbacks = {
+        .route = route, .handle = handle, .finish = finish, .rest = announce, .renewal = log_renewal};
     if (self->listening)
         return NULL;
     char *problem = NULL;

@@ -10,6 +10,7 @@
 typedef struct Endpoint Endpoint;
 
 typedef struct EndpointSettings {
+    const outboxd_host *host; /* For the log. */
     ServerSettings server;
     const char *path;
     size_t max_body_bytes;

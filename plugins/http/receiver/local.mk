@@ -7,6 +7,7 @@ HTTP_VERIFIER_FILES = \
 
 if WITH_HTTP
 plugins_http_http_la_SOURCES += $(HTTP_VERIFIER_FILES) \
+	plugins/http/receiver/certificate.c plugins/http/receiver/certificate.h \
 	plugins/http/receiver/endpoint.c plugins/http/receiver/endpoint.h \
 	plugins/http/receiver/receiver.c plugins/http/receiver/receiver.h \
 	plugins/http/receiver/server.c plugins/http/receiver/server.h

@@ -45,6 +45,7 @@ static const outboxd_option options[] = {
 static EndpointSettings settings_of(const outboxd_host *host)
 {
     return (EndpointSettings){
+        .host = host,
         .server.address = host->option(host, "listen"),
         .server.tls_certificate = host->option(host, "tls_certificate"),
         .server.tls_key = host->option(host, "tls_key"),

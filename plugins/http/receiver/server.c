@@ -1,7 +1,10 @@
 #include "server.h"
 
+#include "certificate.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <gnutls/abstract.h>
 #include <microhttpd.h>
 #include <netdb.h>
 #include <poll.h>
@@ -21,8 +24,7 @@ struct Server {
     const ServerCallbacks *callbacks;
     void *context;
     int64_t idle_timeout_ms;
-    char *certificate; /* PEM */
-    char *private_key;
+    Certificate *certificate; /* For new connections; NULL without TLS. */
     struct MHD_Daemon *daemon;
     pthread_t thread;
     int wake_fd;
@@ -42,6 +44,7 @@ struct Server {
 typedef struct Connection {
     GList link;
     int fd;
+    Certificate *certificate;
     int64_t deadline_ms; /* INT64_MAX while the wait is ours and not the client's. */
     bool overdue;
     bool answered_early; /* The client may still be sending. */
@@ -86,6 +89,29 @@ static void drain_lingering(Server *self, int64_t now)
     }
 }
 
+/* Reading two small files costs little beside the handshake that follows. */
+static void renew_certificate(Server *self)
+{
+    g_autofree char *problem = NULL;
+    Certificate *renewed = certificate_reload(self->certificate, &problem);
+    if (renewed != NULL) {
+        certificate_unref(self->certificate);
+        self->certificate = renewed;
+    }
+    if (renewed != NULL || problem != NULL)
+        self->callbacks->renewal(self->context, problem);
+}
+
+/* libmicrohttpd will not start without a certificate or this callback, and cannot replace a certificate. So each
+ * session gets its own in on_connection, and this is not reached. */
+static int no_certificate(G_GNUC_UNUSED gnutls_session_t session, G_GNUC_UNUSED const gnutls_datum_t *issuers,
+                          G_GNUC_UNUSED int issuer_count, G_GNUC_UNUSED const gnutls_pk_algorithm_t *algorithms,
+                          G_GNUC_UNUSED int algorithm_count, G_GNUC_UNUSED gnutls_pcert_st **chain,
+                          G_GNUC_UNUSED unsigned *chain_length, G_GNUC_UNUSED gnutls_privkey_t *key)
+{
+    return -1;
+}
+
 static void on_connection(void *data, struct MHD_Connection *handle, void **slot,
                           enum MHD_ConnectionNotificationCode event)
 {
@@ -95,6 +121,11 @@ static void on_connection(void *data, struct MHD_Connection *handle, void **slot
         opened->link.data = opened;
         opened->fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         opened->deadline_ms = now_ms() + self->idle_timeout_ms;
+        if (self->certificate != NULL) {
+            renew_certificate(self);
+            opened->certificate = certificate_attach(
+                self->certificate, MHD_get_connection_info(handle, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session);
+        }
         g_queue_push_tail_link(&self->connections, &opened->link);
         *slot = opened;
     } else {
@@ -102,6 +133,7 @@ static void on_connection(void *data, struct MHD_Connection *handle, void **slot
         if (closed->answered_early)
             linger(self, closed);
         g_queue_unlink(&self->connections, &closed->link);
+        g_clear_pointer(&closed->certificate, certificate_unref);
         g_free(closed);
     }
 }
@@ -308,15 +340,6 @@ static char *split_address(const char *address, const char **port)
     return address[0] == '[' && colon[-1] == ']' ? g_strndup(address + 1, size - 2) : g_strndup(address, size);
 }
 
-static char *read_pem(const char *path, char **problem)
-{
-    g_autoptr(GError) error = NULL;
-    char *content = NULL;
-    if (!g_file_get_contents(path, &content, NULL, &error))
-        *problem = g_strdup(error->message);
-    return content;
-}
-
 char *server_check(const ServerSettings *settings, const char **option)
 {
     const char *port;
@@ -356,44 +379,31 @@ static int open_socket(const char *address, char **problem)
     return fd;
 }
 
-static bool start_daemon(Server *self, const ServerSettings *settings, bool listening, char **problem)
+static bool start_daemon(Server *self, const ServerSettings *settings, char **problem)
 {
     bool tls = settings->tls_key != NULL;
-    if (tls && ((self->certificate = read_pem(settings->tls_certificate, problem)) == NULL ||
-                (self->private_key = read_pem(settings->tls_key, problem)) == NULL))
+    if (tls && (self->certificate = certificate_load(settings->tls_certificate, settings->tls_key, problem)) == NULL)
         return false;
-    int fd = listening ? open_socket(settings->address, problem) : MHD_INVALID_SOCKET;
-    if (listening && fd < 0)
+    int fd = open_socket(settings->address, problem);
+    if (fd < 0)
         return false;
 
     struct MHD_OptionItem options[] = {
+        {MHD_OPTION_LISTEN_SOCKET, fd, NULL}, /* libmicrohttpd owns it from here, even if it fails. */
         {MHD_OPTION_CONNECTION_LIMIT, settings->max_connections, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_MEMORY_BYTES, NULL},
         {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)on_connection, self},
         {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_finished, self},
-        {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, self->certificate},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, self->private_key},
+        {tls ? MHD_OPTION_HTTPS_CERT_CALLBACK : MHD_OPTION_END, 0, no_certificate},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
         {MHD_OPTION_END, 0, NULL},
     };
-    unsigned flags =
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (tls ? MHD_USE_TLS : 0) | (listening ? 0 : MHD_USE_NO_LISTEN_SOCKET);
-    /* libmicrohttpd owns the socket from here, even if it refuses the certificate. */
-    self->daemon = MHD_start_daemon(flags, 0, NULL, NULL, on_request, self, MHD_OPTION_ARRAY, options,
-                                    listening ? MHD_OPTION_LISTEN_SOCKET : MHD_OPTION_END, fd, MHD_OPTION_END);
+    /* With MHD_USE_ITC, version 1.0 makes a system call for each resume, to wake the thread that is resuming. */
+    unsigned flags = MHD_USE_EPOLL | (MHD_ALLOW_SUSPEND_RESUME & ~MHD_USE_ITC) | (tls ? MHD_USE_TLS : 0);
+    self->daemon = MHD_start_daemon(flags, 0, NULL, NULL, on_request, self, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
     if (self->daemon == NULL)
-        *problem = g_strdup_printf("cannot serve on %s%s", settings->address,
-                                   tls ? "; tls_certificate and tls_key must be matching, unencrypted PEM files" : "");
+        *problem = g_strdup_printf("libmicrohttpd cannot serve %s on %s", tls ? "HTTPS" : "HTTP", settings->address);
     return self->daemon != NULL;
-}
-
-static Server *server_new(void)
-{
-    Server *self = g_new0(Server, 1);
-    self->answered = g_ptr_array_new();
-    self->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    pthread_mutex_init(&self->lock, NULL);
-    return self;
 }
 
 static void server_free(Server *self)
@@ -405,27 +415,29 @@ static void server_free(Server *self)
         close(self->wake_fd);
     g_ptr_array_unref(self->answered);
     pthread_mutex_destroy(&self->lock);
-    g_free(self->certificate);
-    g_free(self->private_key);
+    g_clear_pointer(&self->certificate, certificate_unref);
     g_free(self);
 }
 
 char *server_probe(const ServerSettings *settings)
 {
-    Server *self = server_new();
     char *problem = NULL;
-    start_daemon(self, settings, false, &problem);
-    server_free(self);
+    Certificate *tried =
+        settings->tls_key != NULL ? certificate_load(settings->tls_certificate, settings->tls_key, &problem) : NULL;
+    g_clear_pointer(&tried, certificate_unref);
     return problem;
 }
 
 Server *server_start(const ServerSettings *settings, const ServerCallbacks *callbacks, void *context, char **problem)
 {
-    Server *self = server_new();
+    Server *self = g_new0(Server, 1);
     self->callbacks = callbacks;
     self->context = context;
     self->idle_timeout_ms = settings->idle_timeout_ms;
-    if (start_daemon(self, settings, true, problem)) {
+    self->answered = g_ptr_array_new();
+    self->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    pthread_mutex_init(&self->lock, NULL);
+    if (start_daemon(self, settings, problem)) {
         if (self->wake_fd >= 0 && pthread_create(&self->thread, NULL, serve, self) == 0)
             return self;
         *problem = g_strdup("cannot start the HTTP server's thread; raise the limits on open files and threads");

@@ -37,6 +37,7 @@ typedef struct ServerCallbacks {
     ServerAnswer (*handle)(void *context, ServerRequest *request); /* With no answer, it is suspended. */
     void (*finish)(void *context, ServerRequest *request);         /* For every routed request, however it ends. */
     void (*rest)(void *context);                                   /* All that had arrived has been handled. */
+    void (*renewal)(void *context, const char *problem); /* The TLS files have changed. NULL: they are in use. */
 } ServerCallbacks;
 
 /* Checks the settings alone. Returns NULL, or a message to g_free() about `*option`. */
@@ -45,7 +46,7 @@ char *server_check(const ServerSettings *settings, const char **option);
 /* Tries the TLS files without listening. Returns NULL, or a message to g_free(). */
 char *server_probe(const ServerSettings *settings);
 
-/* NULL, with a message in `*problem` to g_free(), if it cannot listen. */
+/* NULL, with a message in `*problem` to g_free(), if it cannot listen. The settings' strings must outlive it. */
 Server *server_start(const ServerSettings *settings, const ServerCallbacks *callbacks, void *context, char **problem);
 
 /* Any thread. Answers suspended requests, which the caller may not touch again. */
