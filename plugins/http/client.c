@@ -1,7 +1,12 @@
 #include "client.h"
 
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 enum {
     /* Many servers close a connection after 5 idle seconds, and a request that races with that may have arrived. */
@@ -82,6 +87,24 @@ static int on_timer(CURLM *multi G_GNUC_UNUSED, long timeout_ms, void *user)
     return 0;
 }
 
+/* The kernel goes on sending a request that was given up, so it could arrive after a lookup has said "absent". This
+ * limits that to `timeout` where nobody resets the socket: after a crash, or on a shared HTTP/2 connection. */
+static int limit_resending(void *user, curl_socket_t fd, curlsocktype purpose G_GNUC_UNUSED)
+{
+    const outboxd_host *host = user;
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){(int)MIN(host->timeout_ms, INT_MAX)}, sizeof(int));
+    return CURL_SOCKOPT_OK;
+}
+
+/* Resets the connection if the server has not yet taken all that was written. */
+static int close_socket(void *user G_GNUC_UNUSED, curl_socket_t fd)
+{
+    int undelivered_bytes = 0;
+    if (ioctl(fd, SIOCOUTQ, &undelivered_bytes) == 0 && undelivered_bytes > 0)
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+    return close(fd);
+}
+
 static void set_connection_options(CURL *easy, const outboxd_host *host)
 {
     const char *proxy = host->option(host, "proxy");
@@ -106,6 +129,9 @@ static void set_connection_options(CURL *easy, const outboxd_host *host)
     curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)host->timeout_ms);
     curl_easy_setopt(easy, CURLOPT_MAXAGE_CONN, (long)CONNECTION_IDLE_S);
     curl_easy_setopt(easy, CURLOPT_MAXLIFETIME_CONN, (long)CONNECTION_LIFETIME_S);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, limit_resending);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTDATA, host);
+    curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     /* Otherwise a timeout during a DNS lookup blocks until that lookup ends. */
     curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);

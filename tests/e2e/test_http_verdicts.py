@@ -2,11 +2,12 @@
 
 import collections
 import random
+import socket
 import time
 
 import pytest
 
-from support import wait_for
+from support import HOST, wait_for
 from support.endpoint import Endpoint, Reply
 
 QUICK = {"backoff_base": "10ms", "backoff_cap": "50ms", "breaker_cooldown": "50ms", "breaker_cooldown_max": "200ms"}
@@ -109,6 +110,21 @@ def test_an_unknown_outcome_is_not_resent_behind_the_relays_back(outboxd, writer
     assert endpoint.requests[0].client_port == endpoint.requests[1].client_port, "libcurl resends only after reuse"
     assert {letter["id"] for letter in outboxd.dead_letters()} == {dropped, silent, crashed}
     assert [attempts_by_id(endpoint)[event_id] for event_id in (dropped, silent, crashed, declined)] == [1, 1, 1, 2]
+
+
+def test_a_request_that_was_given_up_does_not_arrive_later(outboxd, writer):
+    """It could arrive after a lookup has said "absent". Here a full receive buffer stands for a broken network."""
+    with socket.create_server((HOST, 0)) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        listener.settimeout(30)
+        outboxd.transport(plugin="http", url=f"http://{HOST}:{listener.getsockname()[1]}/", timeout="1s", **QUICK)
+        writer.write(payload=b"x" * 20_000)
+        relay = outboxd.start()
+        with listener.accept()[0] as given_up, listener.accept()[0]:
+            with pytest.raises(ConnectionResetError):
+                while given_up.recv(65536):
+                    pass
+        assert relay.stop() == 0
 
 
 def test_a_silent_destination_holds_up_only_its_own_events(outboxd, writer, db, endpoint):
