@@ -183,7 +183,6 @@ def test_tls(callbacks, outboxd, ca):
     outboxd.run("check")
 
 
-@pytest.mark.tsan
 def test_a_renewed_certificate_is_used_once_its_key_is_there(callbacks, ca):
     old, new = ca.issue("old"), ca.issue("new")
     callbacks.inbox(tls_certificate=old.certificate, tls_key=old.key)
