@@ -58,7 +58,7 @@ static void report(const Case *self, const char *kind, Urgency urgency, const ch
 static void examine_grants(const Case *self)
 {
     g_autoptr(GError) error = NULL;
-    if (!grants_check(self->desk->db, self->desk->outboxes, &error))
+    if (!grants_check(self->desk->db, ROLE_RELAY, NULL, self->desk->outboxes, &error))
         report(self, "database", NEEDS_PERSON, error->message,
                "Relays that log in as this role cannot work until then.");
 }

@@ -136,11 +136,23 @@ static bool begin_alone(Cli *cli, GError **error)
     return db_begin(cli->db, error) && db_script(cli->db, "SELECT pg_advisory_xact_lock(1869968482, 3)", error);
 }
 
+/* Where a role may use a table but not grant that, PostgreSQL only warns. */
+static bool check_granted(Cli *cli, RoleKind kind, char *const *roles, const Plan *plan, GError **error)
+{
+    for (; roles && *roles; roles++) {
+        if (!grants_check(cli->db, kind, *roles, plan->outboxes, error))
+            return false;
+    }
+    return true;
+}
+
 static bool grant(Cli *cli, const InitOptions *options, const Plan *plan, GError **error)
 {
     g_autoptr(GString) sql = g_string_new(NULL);
     append_grants(sql, options, plan->outboxes);
-    return begin_alone(cli, error) && db_script(cli->db, sql->str, error) && db_commit(cli->db, error);
+    return begin_alone(cli, error) && db_script(cli->db, sql->str, error) &&
+           check_granted(cli, ROLE_WRITER, options->writers, plan, error) &&
+           check_granted(cli, ROLE_RELAY, options->relays, plan, error) && db_commit(cli->db, error);
 }
 
 static bool print_sql(Cli *cli, const InitOptions *options, const Plan *plan, GError **error)

@@ -96,7 +96,7 @@ static bool share_forms(const Setup *setup, const GPtrArray *captures, Outbox *s
 bool setup_resolve(Setup *setup, Db *db, GError **error)
 {
     g_autoptr(GPtrArray) outboxes = outboxes_resolve(db, setup->config, error);
-    if (!outboxes || !grants_check(db, outboxes, error))
+    if (!outboxes || !grants_check(db, ROLE_RELAY, NULL, outboxes, error))
         return false;
     g_autoptr(GPtrArray) adoptions = adoptions_resolve(db, setup->config, error);
     if (!adoptions || !adoptions_rehearse(db, adoptions, error))

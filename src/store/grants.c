@@ -38,7 +38,7 @@ static GArray *list_grants(RoleKind kind, const GPtrArray *outboxes)
         if (own_grants[i].kind == kind)
             g_array_append_val(grants, own_grants[i]);
     }
-    for (unsigned i = 0; kind == ROLE_RELAY && outboxes && i < outboxes->len; i++) {
+    for (unsigned i = 0; kind == ROLE_RELAY && i < outboxes->len; i++) {
         const Outbox *outbox = outboxes->pdata[i];
         if (!outbox->section)
             continue;
@@ -54,7 +54,7 @@ void grants_append_sql(GString *sql, RoleKind kind, const char *role, const GPtr
 {
     g_autofree char *name = sql_quote_name(role);
     g_string_append_printf(sql, "GRANT USAGE ON SCHEMA outboxd TO %s;\n", name);
-    for (unsigned i = 0; kind == ROLE_RELAY && outboxes && i < outboxes->len; i++) {
+    for (unsigned i = 0; kind == ROLE_RELAY && i < outboxes->len; i++) {
         const Outbox *outbox = outboxes->pdata[i];
         if (outbox->section)
             g_string_append_printf(sql, "GRANT USAGE ON SCHEMA %s TO %s;\n", outbox_fragment(outbox, "schema"), name);
@@ -66,9 +66,9 @@ void grants_append_sql(GString *sql, RoleKind kind, const char *role, const GPtr
     }
 }
 
-bool grants_check(Db *db, const GPtrArray *outboxes, GError **error)
+bool grants_check(Db *db, RoleKind kind, const char *role, const GPtrArray *outboxes, GError **error)
 {
-    g_autoptr(GArray) grants = list_grants(ROLE_RELAY, outboxes);
+    g_autoptr(GArray) grants = list_grants(kind, outboxes);
     ArrayParam privileges = array_param_new(ARRAY_TEXT), relations = array_param_new(ARRAY_TEXT);
     for (unsigned i = 0; i < grants->len; i++) {
         const Grant *grant = &g_array_index(grants, Grant, i);
@@ -78,11 +78,12 @@ bool grants_check(Db *db, const GPtrArray *outboxes, GError **error)
     g_auto(Params) params = {0};
     params_add_array(&params, &privileges);
     params_add_array(&params, &relations);
+    params_add_text(&params, role);
     g_autoptr(PGresult) missing = db_query(db, sql_missing_grants, &params, error);
-    if (!missing || !result_text(missing, 0, 1))
+    if (!missing || PQntuples(missing) == 0)
         return missing != NULL;
-    const char *role = result_text(missing, 0, 0);
+    role = result_text(missing, 0, 0);
     return fail(error, ERROR_DENIED,
-                "permission denied: the role %s lacks %s; have the owner run `outboxd init --relay %s`", role,
-                result_text(missing, 0, 1), role);
+                "permission denied: the role %s lacks %s; have the owner run `outboxd init --%s %s`", role,
+                result_text(missing, 0, 1), kind == ROLE_RELAY ? "relay" : "writer", role);
 }

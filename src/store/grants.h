@@ -8,7 +8,6 @@ typedef enum {
     ROLE_WRITER
 } RoleKind;
 
-/* `outboxes` may be NULL, for the outboxd schema alone. */
 void grants_append_sql(GString *sql, RoleKind kind, const char *role, const GPtrArray *outboxes);
-/* Whether the connected role can be a relay. */
-bool grants_check(Db *db, const GPtrArray *outboxes, GError **error);
+/* Whether the role, or with NULL the connected one, has them all. */
+bool grants_check(Db *db, RoleKind kind, const char *role, const GPtrArray *outboxes, GError **error);

@@ -98,3 +98,15 @@ def test_a_missing_grant_is_named_and_init_gives_the_least(outboxd, db):
 
     db.execute(f"REVOKE DELETE ON outboxd.outbox FROM {relay}")
     assert "--relay" in outboxd.run("run", expect=1).stderr
+
+
+@pytest.mark.parametrize("option, lack", [("--relay", "DELETE on outboxd.outbox"), ("--writer", "schema outboxd")])
+def test_init_fails_if_its_role_could_not_grant(outboxd, db, option, lack):
+    """PostgreSQL only warns of that."""
+    relay, other = db.create_role(), db.create_role()
+    outboxd.init("--relay", relay)
+    db.execute(f"GRANT SELECT ON outboxd.seen TO {relay}")
+    outboxd.configure({"database": {"url": db.url_for(relay)}})
+    outboxd.init("--relay", relay)
+    said = outboxd.run("init", option, other, expect=1).stderr
+    assert lack in said and "--url" in said
