@@ -8,6 +8,7 @@ typedef enum {
     ERROR_FAILED,
     ERROR_USAGE,       /* A bad command line or configuration: exit status 2. */
     ERROR_UNREACHABLE, /* The database is away; waiting may help. */
+    ERROR_BUSY,        /* The database gave up for want of time, a lock or room; waiting may help. */
     ERROR_DENIED,      /* A grant is missing. */
     ERROR_SCHEMA,      /* A table, column or schema version is not what we need; waiting will not help. */
     ERROR_FENCED,      /* This relay's lease was taken over. */

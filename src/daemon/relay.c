@@ -150,7 +150,7 @@ static Micros step_loader(Relay *relay, Micros now)
     } else if (relay->pipeline) {
         refuse_reload(relay, error);
         setup_free(loader_finish(loader));
-    } else if (!error_is(error, ERROR_UNREACHABLE) && !error_is(error, ERROR_FAILED)) {
+    } else if (!error_is(error, ERROR_UNREACHABLE) && !error_is(error, ERROR_BUSY) && !error_is(error, ERROR_FAILED)) {
         stop_for_error(relay, error);
         return now;
     } else if (now >= relay->load_again_at) {

@@ -144,6 +144,8 @@ bool db_check(Db *db, const PGresult *result, GError **error)
                     PQuser(db->connection));
     if (has_state(state, "3F000 42P01 42703 42883"))
         return fail(error, ERROR_SCHEMA, "PostgreSQL: %s; run `outboxd init`, then `outboxd check`", message);
+    if (has_state(state, "57014 55P03 40P01") || g_str_has_prefix(state, "53"))
+        return fail(error, ERROR_BUSY, "PostgreSQL: %s", message);
     /* Read-only now: a writable server may be waiting at the same address. */
     if (has_state(state, "25006 55000") || g_str_has_prefix(state, "57P") || g_str_has_prefix(state, "08")) {
         db->broken_off = true;

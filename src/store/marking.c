@@ -123,8 +123,7 @@ static bool resolve_marks(Marking *marking, Db *db, const Table *table, GError *
     /* coalesce hides the condition from the planner. Its statistics usually say that no row is pending, and it would
      * then look for each row by reading all of some other partial index, such as the old worker's. */
     marking->predicate = g_strdup_printf("coalesce(%s, false)", marking->condition);
-    if (!(marking->pending = user_sql_condition(db, table, "pending_when", marking->predicate, error)) ||
-        (set_published && !user_sql_check_assignments(db, table, set_published, error)))
+    if (!(marking->pending = user_sql_condition(db, table, "pending_when", marking->predicate, error)))
         return false;
     return !marking->set_published || share_a_column(table, marking) ||
            section_fail(table->section, set_published ? "set_published" : "pending_when", error,

@@ -183,7 +183,7 @@ json_t *status_read(const Desk *desk, GError **error)
 
 void status_blame_locks(Db *db, GError **error)
 {
-    if (!db || !error || !error_is(*error, ERROR_FAILED))
+    if (!db || !error || !error_is(*error, ERROR_BUSY))
         return;
     g_autoptr(PGresult) lock = db_query(db, sql_operator_exclusive_lock, NULL, NULL);
     if (!lock || PQntuples(lock) == 0)

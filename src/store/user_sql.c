@@ -7,7 +7,7 @@
 /* Takes `cause`. What PostgreSQL dislikes in a statement is the setting's fault. Always returns false. */
 static bool blame(const Table *table, const char *key, GError *cause, const char *remedy, GError **error)
 {
-    if (error_is(cause, ERROR_UNREACHABLE) || error_is(cause, ERROR_DENIED)) {
+    if (error_is(cause, ERROR_UNREACHABLE) || error_is(cause, ERROR_BUSY) || error_is(cause, ERROR_DENIED)) {
         g_propagate_error(error, cause);
         return false;
     }
@@ -49,7 +49,7 @@ char *user_sql_condition(Db *db, const Table *table, const char *key, const char
     return g_strdup_printf("(%s)", output);
 }
 
-bool user_sql_check_assignments(Db *db, const Table *table, const char *written, GError **error)
+static bool check_assignments(Db *db, const Table *table, const char *written, GError **error)
 {
     g_autofree char *sql = g_strdup_printf("UPDATE %s e SET %s\nWHERE false", table->name, written);
     GError *cause = NULL;
@@ -67,6 +67,10 @@ bool user_sql_mentions(const char *written, const TableColumn *column)
 static bool try_on_copy(Db *db, const Table *table, const char *predicate, const char *pending,
                         const char *set_published, GError **error)
 {
+    g_autoptr(PGresult) allowed =
+        db_query(db, "SELECT has_database_privilege(current_database(), 'TEMP')", NULL, error);
+    if (!allowed || !result_bool(allowed, 0, 0))
+        return allowed != NULL;
     g_autofree char *copy = sql_fill(sql_adopted_copy_one_row, NULL, "table", table->name, "pending", pending, NULL);
     if (!db_script(db, copy, error))
         return false;
@@ -92,14 +96,8 @@ static bool try_on_copy(Db *db, const Table *table, const char *predicate, const
 bool user_sql_rehearse(Db *db, const Table *table, const char *predicate, const char *pending,
                        const char *set_published, GError **error)
 {
-    g_autoptr(PGresult) allowed =
-        db_query(db, "SELECT has_database_privilege(current_database(), 'TEMP')", NULL, error);
-    if (!allowed || !result_bool(allowed, 0, 0))
-        return allowed != NULL;
-    /* db_leave rolls back. */
-    if (!db_begin(db, error))
-        return false;
-    bool passed = try_on_copy(db, table, predicate, pending, set_published, error);
-    db_leave(db, false);
+    bool passed = db_begin(db, error) && (!set_published || check_assignments(db, table, set_published, error)) &&
+                  try_on_copy(db, table, predicate, pending, set_published, error);
+    db_leave(db, false); /* Rolls back. */
     return passed;
 }

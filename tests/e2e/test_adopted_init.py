@@ -283,3 +283,16 @@ def test_two_inits_at_once_beside_the_old_worker(outboxd, db):
     left = [row[0] for row in db.rows("SELECT id::text FROM outbox WHERE published_at IS NULL ORDER BY created_at")]
     outboxd.drain()
     assert arrived(outboxd) == left
+
+
+@pytest.mark.parametrize("mode", ["SHARE", "ACCESS EXCLUSIVE"])
+def test_a_locked_table_is_waited_for_and_not_blamed_on_the_file(outboxd, db, mode):
+    db.execute(f"CREATE TABLE t ({USUAL}, status text)")
+    outboxd.configure({"outbox legacy": {"table": "t", **STATUS}, "database": {"timeout": "500ms"}})
+    outboxd.init()
+    with db.connect() as migration:
+        migration.execute(f"LOCK t IN {mode} MODE")
+        relay = outboxd.start()
+        relay.wait_for_log("statement timeout; waiting for it")
+        assert outboxd.run("status", expect=None, timeout=20).returncode == (mode != "SHARE")
+    relay.wait_for_log("running as")
