@@ -39,13 +39,15 @@ static json_t *digest_sections(const Config *config)
     return digests;
 }
 
-Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, Meters *meters, bool draining)
+Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, Meters *meters, json_t *throttles,
+                         bool draining)
 {
     Pipeline *pipeline = g_new(Pipeline, 1);
     *pipeline = (Pipeline){loop,
                            setup,
                            mandate,
                            meters,
+                           throttles,
                            draining,
                            .sections = digest_sections(setup->config),
                            .parts = g_ptr_array_new(),

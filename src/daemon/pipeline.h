@@ -50,6 +50,7 @@ typedef struct {
     Setup *setup;
     const Mandate *mandate;
     Meters *meters;
+    json_t *throttles; /* By transport, until when its destination asked it to wait. It outlives reloads. */
     bool draining;
 
     GPtrArray *parts;
@@ -67,7 +68,8 @@ typedef struct {
 } Pipeline;
 
 /* Takes `setup`, which is resolved. */
-Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, Meters *meters, bool draining);
+Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, Meters *meters, json_t *throttles,
+                         bool draining);
 Micros pipeline_step(Pipeline *pipeline, Micros now);
 bool pipeline_has_handed_over(const Pipeline *pipeline);
 bool pipeline_is_idle(const Pipeline *pipeline);

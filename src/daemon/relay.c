@@ -34,7 +34,8 @@ typedef struct {
     Micros load_again_at, tick_at;
     Membership membership;
     Meters meters;
-    Monitor *monitor; /* NULL without `listen`, and for a drain, which may run beside a relay of the same file. */
+    json_t *throttles; /* See Pipeline. */
+    Monitor *monitor;  /* NULL without `listen`, and for a drain, which may run beside a relay of the same file. */
     Pipeline *pipeline;
     Inboxes *inboxes; /* NULL for a drain, and once they have stopped. */
 
@@ -125,7 +126,8 @@ static void start_pipeline(Relay *relay)
     if (relay->inboxes)
         inboxes_apply(relay->inboxes, setup);
     membership_configure(&relay->membership, &relay->loop, setup->config);
-    relay->pipeline = pipeline_start(&relay->loop, setup, &relay->membership.mandate, &relay->meters, relay->drain);
+    relay->pipeline =
+        pipeline_start(&relay->loop, setup, &relay->membership.mandate, &relay->meters, relay->throttles, relay->drain);
     relay->winding_down_since = NEVER;
     relay->cancelled = false;
     log_info(NULL, is_reload ? "reloaded; running as %s" : PACKAGE_STRING " running as %s", relay->membership.name);
@@ -326,6 +328,7 @@ int relay_run(Setup *setup, bool drain)
     }
     membership_init(&relay.membership);
     meters_init(&relay.meters);
+    relay.throttles = json_object();
     g_autoptr(GError) error = NULL;
     if (!apply_listen(&relay, setup, &error))
         stop_for_error(&relay, error);
@@ -350,6 +353,7 @@ int relay_run(Setup *setup, bool drain)
     close(relay.alarm_fd);
     membership_fini(&relay.membership);
     meters_fini(&relay.meters);
+    json_decref(relay.throttles);
     g_free(relay.config_path);
     return relay.exit_status;
 }

@@ -166,6 +166,7 @@ static void report(const Part *part, json_t *into, Micros now)
 static void stop(Part *part)
 {
     Transport *transport = (Transport *)part;
+    json_object_set_new(transport->pipeline->throttles, transport->name, json_integer(transport->gate.throttled_until));
     sender_stop(transport->sender);
     db_worker_stop(transport->reader);
     db_worker_stop(transport->settler);
@@ -227,13 +228,17 @@ Part *transport_start(Pipeline *pipeline, const Binding *binding)
                              .pipeline = pipeline,
                              .binding = binding,
                              .name = binding->section->name,
+                             .retries = pipeline->mandate->retries,
                              .random = g_rand_new(),
                              .sender = sender_start(pipeline->loop, binding, &hooks, transport),
                              .reader = pipeline_start_db_worker(pipeline, "read"),
                              .settler = pipeline_start_db_worker(pipeline, "settle"),
                              .feeds = g_ptr_array_new_with_free_func(feed_free)};
     pipeline->threads++;
-    gate_init(&transport->gate, &binding->policy, clock_now());
+    Micros now = clock_now(), throttled_until = member_count(pipeline->throttles, transport->name);
+    gate_init(&transport->gate, &binding->policy, now);
+    if (throttled_until > now)
+        gate_on_throttled(&transport->gate, now, throttled_until - now);
     for (unsigned i = 0; i < pipeline->setup->outboxes->len; i++) {
         Feed *feed = feed_new(transport, pipeline->setup->outboxes->pdata[i]);
         g_ptr_array_add(transport->feeds, feed);

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from support import free_port, holds_for, read_json_lines, wait_for
+from support.endpoint import Endpoint, Reply
 from support.scripted import Scripted, script
 from support.shapes import SHAPES
 
@@ -352,6 +353,21 @@ def test_parked_events_follow_their_topic_to_a_renamed_transport(outboxd, writer
     outboxd.run("dlq", "replay", "--transport", "renamed")
     outboxd.wait_for_status(pending=0, held=0, dead_letters=0)
     writer.check(destination.ids())
+
+
+def test_a_reload_keeps_the_wait_that_a_destination_asked_for(outboxd, writer):
+    with Endpoint(lambda _: Reply(429, "", {"Retry-After": "3600"})) as endpoint:
+        outboxd.transport(plugin="http", url=endpoint.url)
+        outboxd.run("retry-now")  # An old order must not count again.
+        writer.write()
+        relay = outboxd.start()
+        relay.wait_for_log("429")
+        endpoint.respond = lambda _: Reply()
+        relay.send_signal(signal.SIGHUP)
+        relay.wait_for_log("reloaded;")
+        holds_for(0.5, lambda: not endpoint.accepted, "the wait")
+        outboxd.run("retry-now")
+        wait_for(lambda: endpoint.accepted, "the event")
 
 
 def test_a_bad_file_leaves_the_old_configuration_running(outboxd, writer):
