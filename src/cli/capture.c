@@ -47,9 +47,9 @@ bool capture_init(Cli *cli, const char *url, char *const *relays, GError **error
     g_autoptr(GPtrArray) captures = captures_resolve(cli->db, cli->config, error);
     if (!captures || !captures->len)
         return captures != NULL;
-    g_autoptr(GString) sql = g_string_new("SELECT pg_advisory_xact_lock(1869968482, 3);\n");
+    g_autoptr(GString) sql = g_string_new(NULL);
     captures_append_sql(sql, captures, relays);
-    if (!db_begin(cli->db, error) || !db_script(cli->db, sql->str, error) || !db_commit(cli->db, error))
+    if (!schema_begin_change(cli->db, error) || !db_script(cli->db, sql->str, error) || !db_commit(cli->db, error))
         return false;
     for (unsigned i = 0; i < captures->len; i++) {
         if (!begin(cli, url, captures->pdata[i], error))
@@ -58,7 +58,7 @@ bool capture_init(Cli *cli, const char *url, char *const *relays, GError **error
     return true;
 }
 
-/* The columns of sql/capture_find.sql. */
+/* The columns of sql/capture/find.sql. */
 enum {
     SLOT,
     PUBLICATION,

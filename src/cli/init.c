@@ -130,12 +130,6 @@ static bool prepare_tables(Cli *cli, const InitOptions *options, const Plan *pla
     return prepared != NULL;
 }
 
-/* Several relays may run `init` as they start. */
-static bool begin_alone(Cli *cli, GError **error)
-{
-    return db_begin(cli->db, error) && db_script(cli->db, "SELECT pg_advisory_xact_lock(1869968482, 3)", error);
-}
-
 /* Where a role may use a table but not grant that, PostgreSQL only warns. */
 static bool check_granted(Cli *cli, RoleKind kind, char *const *roles, const Plan *plan, GError **error)
 {
@@ -150,7 +144,7 @@ static bool grant(Cli *cli, const InitOptions *options, const Plan *plan, GError
 {
     g_autoptr(GString) sql = g_string_new(NULL);
     append_grants(sql, options, plan->outboxes);
-    return begin_alone(cli, error) && db_script(cli->db, sql->str, error) &&
+    return schema_begin_change(cli->db, error) && db_script(cli->db, sql->str, error) &&
            check_granted(cli, ROLE_WRITER, options->writers, plan, error) &&
            check_granted(cli, ROLE_RELAY, options->relays, plan, error) && db_commit(cli->db, error);
 }
@@ -178,7 +172,7 @@ static bool print_sql(Cli *cli, const InitOptions *options, const Plan *plan, GE
 
 static bool install_schema(Cli *cli, GError **error)
 {
-    if (!begin_alone(cli, error))
+    if (!schema_begin_change(cli->db, error))
         return false;
     int version = schema_installed_version(cli->db, error);
     if (version < 0)

@@ -61,8 +61,6 @@ static bool check_settings(const Capture *capture, const GPtrArray *captures, GE
                             LONGEST_NAME);
     if (!*capture->publication || strlen(capture->publication) > LONGEST_NAME)
         return section_fail(section, "publication", error, "expected a name of 1 to %d bytes", LONGEST_NAME);
-    if (g_str_equal(table->schema, "outboxd"))
-        return section_fail(section, "table", error, "the tables of outboxd cannot be captured; remove this section");
     if (table->has_children && !table->partitioned)
         return section_fail(section, "table", error,
                             "the WAL does not show inserts into tables that inherit from %s as its own; give each a "
@@ -128,10 +126,8 @@ void captures_append_sql(GString *sql, const GPtrArray *captures, char *const *r
         const Capture *capture = captures->pdata[i];
         const Table *table = capture->mapping->table;
         g_autofree char *body = sql_fill(sql_capture_publish, capture->fragments, NULL);
-        g_autoptr(GString) tag = g_string_new("$publish$");
-        while (strstr(body, tag->str))
-            g_string_insert_c(tag, 1, '_');
-        g_string_append_printf(sql, "DO %s\n%s%s;\n", tag->str, body, tag->str);
+        g_autofree char *block = sql_do_block(body);
+        g_string_append_printf(sql, "%s;\n", block);
         for (char *const *relay = relays; relay && *relay; relay++) {
             g_autofree char *role = sql_quote_name(*relay);
             g_string_append_printf(sql, "GRANT USAGE ON SCHEMA %s TO %s;\nGRANT SELECT ON %s TO %s;\n", table->schema,

@@ -4,10 +4,7 @@
 
 static void add_block(Preparation *preparation, char *body)
 {
-    g_autoptr(GString) tag = g_string_new("$outboxd$");
-    while (strstr(body, tag->str))
-        g_string_insert_c(tag, 1, '_');
-    g_ptr_array_add(preparation->steps, g_strdup_printf("DO %s\n%s%s", tag->str, body, tag->str));
+    g_ptr_array_add(preparation->steps, sql_do_block(body));
     g_free(body);
 }
 

@@ -46,6 +46,11 @@ bool schema_check(Db *db, GError **error)
     return version > 0 && schema_check_versions(version, 0, error);
 }
 
+bool schema_begin_change(Db *db, GError **error)
+{
+    return db_begin(db, error) && db_script(db, "SELECT pg_advisory_xact_lock(1869968482, 3)", error);
+}
+
 void schema_append_migrations(GString *sql, int version)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(steps); i++) {

@@ -33,6 +33,14 @@ char *sql_quote_name(const char *name)
     return quote("\"", name, '"', false);
 }
 
+char *sql_do_block(const char *body)
+{
+    g_autoptr(GString) tag = g_string_new("$outboxd$");
+    while (strstr(body, tag->str))
+        g_string_insert_c(tag, 1, '_');
+    return g_strdup_printf("DO %s\n%s%s", tag->str, body, tag->str);
+}
+
 static PlaceholderResult fill_fragment(GString *out, const char *name, void *data)
 {
     const Filling *filling = data;

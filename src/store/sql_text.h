@@ -7,6 +7,8 @@
 
 char *sql_quote(const char *text);
 char *sql_quote_name(const char *name);
+/* A DO statement, without its semicolon. */
+char *sql_do_block(const char *body);
 
 /* Fills placeholders from `fragments` (may be NULL), and from name-value pairs ending with NULL, which win.
  * Both are SQL, so users' text must be quoted first. */
