@@ -3,6 +3,7 @@
 import json
 import uuid
 
+import psycopg
 import pytest
 
 from support import PgBouncer, holds_for, read_json_lines, wait_for
@@ -225,6 +226,13 @@ def test_two_relays_through_a_transaction_pooler(outboxd, db, lines):
         assert db.count("pg_class WHERE relpersistence = 't'") == 0
         assert db.count("pg_locks l JOIN pg_database d ON d.oid = l.database "
                         "WHERE locktype = 'advisory' AND datname = current_database()") == 0
+        with psycopg.connect(pooler.url) as one, psycopg.connect(pooler.url) as other:
+            for pooled in (one, other):
+                assert pooled.execute("""
+                    SELECT name FROM pg_settings WHERE source = 'session'
+                        AND name NOT IN ('application_name', 'client_encoding') -- The pooler's own.
+                    UNION SELECT name FROM pg_prepared_statements UNION SELECT pg_listening_channels()
+                    """).fetchall() == []
     writer.check([line["id"] for line in lines()])
 
 

@@ -38,6 +38,15 @@ def test_committed_events_arrive_whole_and_are_deleted(outboxd, writer, db):
     assert db.count() == 0
 
 
+def test_a_delivered_event_costs_one_write(outboxd, writer, db):
+    add_file_transport(outboxd)
+    writer.write(1000, keys=10)
+    outboxd.drain()
+    writes = ("SELECT relname, n_tup_ins, n_tup_upd, n_tup_del FROM pg_stat_user_tables "
+              "WHERE n_tup_ins + n_tup_upd + n_tup_del >= 1000")
+    wait_for(lambda: db.rows(writes) == [("outbox", 1000, 0, 1000)], "the statistics to show only the deletes")
+
+
 def test_publish_takes_text_or_jsonb(outboxd, db):
     path = add_file_transport(outboxd)
     chosen = uuid.uuid4()
