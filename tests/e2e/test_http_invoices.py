@@ -19,7 +19,7 @@ QUICK = {"backoff_base": "10ms", "backoff_cap": "50ms", "breaker_cooldown": "50m
 
 @pytest.fixture
 def integrator(outboxd):
-    outboxd.configure({"outboxd": {"lease": "1s", "shutdown_timeout": "100ms"}})
+    outboxd.configure({"outboxd": {"shutdown_timeout": "100ms"}})
     with Integrator() as server:
         yield server
 
@@ -169,6 +169,7 @@ def test_a_gateway_s_retry_after_does_not_shorten_that_wait_for_the_next_relay(o
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=["crash", "deploy"])
 def test_the_next_relay_waits_for_requests_that_the_last_one_left(outboxd, db, writer, integrator, stop):
     integrator.install_example(outboxd, "invoice-json", timeout="3s", **QUICK)
+    outboxd.configure({"outboxd": {"lease": "1s"}})
     release = threading.Event()
     integrator.before_issuing = release.wait
     documents = publish(writer, 5)
@@ -201,6 +202,7 @@ def test_invoices_that_a_restore_brings_back_are_looked_up(outboxd, db, writer, 
     ("invoice-multipart", 40, 2), *(pytest.param(example, 400, 10, marks=pytest.mark.soak) for example in EXAMPLES)])
 def test_lost_replies_and_stopped_relays_issue_nothing_twice(outboxd, db, writer, integrator, example, count, stops):
     integrator.install_example(outboxd, example, timeout="2s", max_in_flight=8, **QUICK)
+    outboxd.configure({"outboxd": {"lease": "1s"}})
     integrator.lost_share = 0.2
     chance = random.Random(2)
     integrator.before_issuing = lambda: threading.Event().wait(chance.uniform(0.05, 0.3))

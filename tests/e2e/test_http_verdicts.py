@@ -161,7 +161,7 @@ OUTAGES = ["refused", 503, 500, 401, 429]
 @pytest.mark.parametrize("phases, seconds", [
     (OUTAGES, 0.6), *(pytest.param([phase], 8, marks=pytest.mark.soak, id=str(phase)) for phase in OUTAGES)])
 @pytest.mark.parametrize("events, keys", [(2000, 100), (1, 1)])
-def test_an_outage_costs_time_and_not_events(outboxd, writer, endpoint, phases, seconds, events, keys):
+def test_an_outage_costs_time_and_not_events(outboxd, writer, db, endpoint, phases, seconds, events, keys):
     outboxd.transport(max_attempts=3, backoff_base="100ms", backoff_cap="200ms")  # All over in half a second.
     healthy = events // 10  # It begins in full flow.
     first_status = 503 if phases[0] == "refused" else phases[0]
@@ -169,6 +169,7 @@ def test_an_outage_costs_time_and_not_events(outboxd, writer, endpoint, phases, 
     writer.write(events, keys=keys)
     outboxd.start()
     wait_for(lambda: len(endpoint.accepted) >= healthy and len(endpoint.requests) > len(endpoint.accepted))
+    wait_for(lambda: db.count() == events - len(endpoint.accepted), "the last 200 to be out of the outage's way")
     for phase in phases:
         through_outage(endpoint, phase, seconds)
     assert len(endpoint.requests) - len(endpoint.accepted) < 200
