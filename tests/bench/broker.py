@@ -19,7 +19,8 @@ from .events import POOL, Events
 from .framework import Bench
 
 STALL_SECONDS = 120
-WARM_UP_RECORDS = 3_000_000
+# Records, and how many go in a request. The broker compiles other code for small requests than for large ones.
+WARM_UPS = [(3_000_000, 200), (100_000, 1)]
 
 
 def newest_java() -> str:
@@ -27,6 +28,15 @@ def newest_java() -> str:
         return int(re.findall(r'JAVA_VERSION="(\d+)', release.read_text())[0])
 
     return str(max(Path("/usr/lib/jvm").glob("*/release"), key=feature_release).with_name("bin") / "java")
+
+
+def exercise(kafka: Kafka, records: int, batch: int) -> None:
+    """Produces records while a consumer follows them."""
+    kcat = ["kcat", "-b", kafka.bootstrap, "-t", kafka.create_topic(partitions=6), "-X", "log_level=3"]
+    with subprocess.Popen([*kcat, "-C", "-q", "-c", str(records), "-f", ""]):
+        subprocess.run([*kcat, "-P", "-K:", "-H", "id=1", "-X", "linger.ms=0", "-X", f"batch.num.messages={batch}",
+                        "-X", "enable.idempotence=true"],
+                       input=b"".join(b"%d:%s\n" % (number, b"x" * 100) for number in range(records)), check=True)
 
 
 @contextlib.contextmanager
@@ -41,11 +51,8 @@ def warm_kafka(bench: Bench) -> Iterator[Kafka]:
     }
     java = [newest_java(), "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]
     with Kafka(properties=properties, external="PLAINTEXT", java=java) as kafka:
-        topic = kafka.create_topic(partitions=6, config={"retention.ms": 1})
-        records = (b"key:" + b"x" * 100 + b"\n") * bench.warm_up(WARM_UP_RECORDS)
-        subprocess.run(["kcat", "-P", "-b", kafka.bootstrap, "-t", topic, "-K:", "-H", "id=1", "-X", "linger.ms=0",
-                        "-X", "batch.num.messages=200", "-X", "enable.idempotence=true", "-X", "log_level=3"],
-                       input=records, check=True)
+        for records, batch in WARM_UPS:
+            exercise(kafka, bench.warm_up(records), batch)
         yield kafka
 
 
