@@ -2,7 +2,8 @@
 
 -- The only index is the primary key, so that an insert costs the application as little as it can.
 -- Autovacuum goes by a count, not by a share of the table: an outbox is nearly all dead rows. It must not truncate,
--- which takes a lock that writers would queue behind.
+-- which takes a lock that writers would queue behind. A row that fits a page stays whole: compressing it or moving its
+-- payload aside would cost its writer and its reader more than its short life saves.
 CREATE TABLE outboxd.outbox (
     seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     id uuid NOT NULL DEFAULT gen_random_uuid(),
@@ -18,7 +19,7 @@ CREATE TABLE outboxd.outbox (
     CONSTRAINT give_payload_or_payload_bytes_not_both CHECK (payload IS NULL OR payload_bytes IS NULL),
     CONSTRAINT headers_must_be_a_json_object CHECK (jsonb_typeof(headers) = 'object')
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 0,
-        vacuum_truncate = false, toast.vacuum_truncate = false);
+        vacuum_truncate = false, toast.vacuum_truncate = false, toast_tuple_target = 8160);
 COMMENT ON COLUMN outboxd.outbox.foreign_id IS
     'Set by outboxd: stands in for id where an event was copied from a table whose ids are no UUIDs';
 COMMENT ON COLUMN outboxd.outbox.foreign_headers IS
