@@ -1,12 +1,13 @@
 #include "core/cursor.h"
 
 enum {
-    SLEEPER_LAG = 4096
+    SLEEPER_LAG = 4096,
+    CHEAP_LAG = 64
 };
 
 void cursor_init(Cursor *cursor)
 {
-    *cursor = (Cursor){.sleeper_lag = SLEEPER_LAG};
+    *cursor = (Cursor){.sleeper_lag = SLEEPER_LAG, .cheap_lag = CHEAP_LAG};
     cursor_reset(cursor);
 }
 
@@ -18,8 +19,20 @@ void cursor_fini(Cursor *cursor)
 void cursor_reset(Cursor *cursor)
 {
     cursor_fini(cursor);
-    cursor->floor = cursor->final = SEQ_START;
+    cursor->floor = cursor->final = cursor->drawn = SEQ_START;
     cursor->last = (Sample){.last_value = SEQ_START};
+}
+
+void cursor_note_row(Cursor *cursor, int64_t seq)
+{
+    int64_t final = MAX(cursor->final, cursor->floor);
+    if (seq > final && seq - 1 == final)
+        cursor->final = seq;
+}
+
+bool cursor_lags(const Cursor *cursor)
+{
+    return (double)cursor->drawn - (double)cursor->floor > (double)cursor->cheap_lag;
 }
 
 void cursor_advance(Cursor *cursor, int64_t through)
@@ -58,12 +71,15 @@ bool cursor_has_sleepers(const Cursor *cursor)
 bool cursor_continues(const Cursor *cursor, const Sample *sample)
 {
     const Sample *last = &cursor->last;
-    return !last->writers || (sample->last_value >= last->last_value && sample->sequence_file == last->sequence_file &&
+    return !last->writers || (sample->last_value >= cursor->drawn && sample->sequence_file == last->sequence_file &&
                               sample->server_started == last->server_started);
 }
 
 int64_t cursor_observe(Cursor *cursor, Sample *sample)
 {
+    cursor->drawn = sample->last_value;
+    if (!sample->writers)
+        return SEQ_END;
     const Sample *last = &cursor->last;
     int64_t woken_above = SEQ_END, lowest_before = last->last_value;
     for (unsigned i = 0; i < writer_count(last); i++) {

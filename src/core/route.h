@@ -31,9 +31,10 @@ typedef struct {
     GArray *in_hand;  /* Of int64_t, descending: rows to leave out. */
     /* Pending rows: */
     int64_t floor, ceiling;
-    bool any_parked;  /* If false, there are no parked keys to leave out. A review's answer sets it. */
-    GArray *spilled;  /* Of int64_t: rows whose keys to leave out. */
-    bool must_sample; /* Otherwise a sample follows only if rows came. */
+    bool any_parked;    /* If false, there are no parked keys to leave out. A review's answer sets it. */
+    GArray *spilled;    /* Of int64_t: rows whose keys to leave out. */
+    bool must_sample;   /* Otherwise a sample follows only if rows came. */
+    bool lists_writers; /* In that sample. */
     bool expects_rows;
     /* A review: */
     bool with_charged; /* Also the retries that need a token. */

@@ -117,6 +117,7 @@ static Read *begin_pending_read(Route *route, Micros now)
     read->any_parked = route->any_parked;
     read->expects_rows = route->more_pending || route->woken;
     read->must_sample = read->is_first || cursor_has_sleepers(cursor) || now >= route->sampled_at + SAMPLE_INTERVAL;
+    read->lists_writers = read->must_sample || cursor_lags(cursor);
     for (unsigned i = 0; i < route->spills->len; i++)
         g_array_append_val(read->spilled, g_array_index(route->spills, Spill, i).key->tail->seq);
     route->woken = route->read_again = false;
@@ -166,10 +167,25 @@ static void schedule_next_read(Route *route, const Read *read, Micros now)
     route->read_at = route->more_pending || route->read_again ? 0 : now + MIN(pause, route->limits.poll_interval);
 }
 
+/* Merges the rows that came with those left out as in hand. One that the sequence did not number proves nothing. */
+static void note_rows(Cursor *cursor, const Read *read)
+{
+    const int64_t *in_hand = (const int64_t *)read->in_hand->data;
+    unsigned left = read->in_hand->len;
+    for (unsigned i = 0; i < read->events->len; i++) {
+        int64_t seq = ((const Event *)read->events->pdata[i])->seq;
+        if (seq > read->sample.last_value)
+            return;
+        for (; left > 0 && in_hand[left - 1] < seq; left--)
+            cursor_note_row(cursor, in_hand[left - 1]);
+        cursor_note_row(cursor, seq);
+    }
+}
+
 static void on_pending_read(Route *route, Read *read, bool is_void, Micros now)
 {
     Cursor *cursor = &route->cursor;
-    bool sampled = read->sample.writers != NULL;
+    bool sampled = read->sample.server_started != 0;
     if (sampled && !cursor_continues(cursor, &read->sample)) {
         route_start_over(route);
         return;
@@ -178,11 +194,14 @@ static void on_pending_read(Route *route, Read *read, bool is_void, Micros now)
     if (is_void && !cursor->last.writers)
         return;
     if (!is_void) {
+        if (sampled)
+            note_rows(cursor, read);
         cursor_advance(cursor, read->through);
         schedule_next_read(route, read, now);
     }
     if (sampled) {
-        route->sampled_at = now;
+        if (read->lists_writers)
+            route->sampled_at = now;
         int64_t woken_above = cursor_observe(cursor, &read->sample);
         if (woken_above < read->floor)
             is_void = true;

@@ -15,7 +15,7 @@
 struct Db {
     Config *config;
     DbOptions options;
-    char *settings, *preamble;
+    char *settings, *preamble, *reading_preamble;
     PGconn *connection;
     bool in_transaction;
     Watch watch;
@@ -23,22 +23,30 @@ struct Db {
     atomic_bool broken_off;
 };
 
-/* Row security must fail loudly rather than hide events. A commit that we wait for must be durable. */
-static char *local_settings(const DbOptions *options)
+static void add_setting(GString *calls, GString *statements, const char *name, int value)
 {
-    GString *sql = g_string_new("SELECT set_config('row_security', 'off', true), set_config('jit', 'off', true), "
-                                "CASE current_setting('synchronous_commit') WHEN 'off' THEN "
-                                "set_config('synchronous_commit', 'on', true) END");
-    g_string_append_printf(sql, ", set_config('statement_timeout', '%d', true)",
-                           (int)MIN(options->timeout / MILLISECOND, INT32_MAX));
-    if (options->lock_timeout)
-        g_string_append_printf(sql, ", set_config('lock_timeout', '%d', true)",
-                               (int)(options->lock_timeout / MILLISECOND));
-    if (options->by_index)
-        g_string_append(sql, ", set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true)"
-                             ", set_config('enable_sort', 'off', true)"
-                             ", set_config('max_parallel_workers_per_gather', '0', true)");
-    return g_string_free(sql, false);
+    g_string_append_printf(calls, ", set_config('%s', '%d', true)", name, value);
+    g_string_append_printf(statements, "SET LOCAL %s = %d; ", name, value);
+}
+
+/* Row security must fail loudly rather than hide events. A commit that we wait for must be durable. */
+static void compose_settings(Db *db)
+{
+    static const char *const other_plans[] = {"enable_seqscan", "enable_bitmapscan", "enable_sort",
+                                              "max_parallel_workers_per_gather"};
+    GString *calls = g_string_new("SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN "
+                                  "set_config('synchronous_commit', 'on', true) END");
+    GString *statements = g_string_new(BEGIN "; ");
+    add_setting(calls, statements, "row_security", false);
+    add_setting(calls, statements, "jit", false);
+    add_setting(calls, statements, "statement_timeout", (int)MIN(db->options.timeout / MILLISECOND, INT32_MAX));
+    if (db->options.lock_timeout)
+        add_setting(calls, statements, "lock_timeout", (int)(db->options.lock_timeout / MILLISECOND));
+    for (size_t i = 0; db->options.by_index && i < G_N_ELEMENTS(other_plans); i++)
+        add_setting(calls, statements, other_plans[i], 0);
+    db->settings = g_string_free(calls, false);
+    db->preamble = g_strconcat(BEGIN "; ", db->settings, "; ", NULL);
+    db->reading_preamble = g_string_free(statements, false);
 }
 
 Db *db_new(Config *config, DbOptions options)
@@ -46,8 +54,7 @@ Db *db_new(Config *config, DbOptions options)
     Db *db = g_new0(Db, 1);
     db->config = config_ref(config);
     db->options = options;
-    db->settings = local_settings(&options);
-    db->preamble = g_strconcat(BEGIN "; ", db->settings, "; ", NULL);
+    compose_settings(db);
     return db;
 }
 
@@ -67,6 +74,7 @@ void db_free(Db *db)
     config_unref(db->config);
     g_free(db->settings);
     g_free(db->preamble);
+    g_free(db->reading_preamble);
     g_free(db);
 }
 
@@ -113,6 +121,11 @@ bool db_leave(Db *db, bool succeeded)
 const char *db_preamble(const Db *db)
 {
     return db->preamble;
+}
+
+const char *db_reading_preamble(const Db *db)
+{
+    return db->reading_preamble;
 }
 
 Micros db_timeout(const Db *db)

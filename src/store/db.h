@@ -45,6 +45,8 @@ bool db_check(Db *db, const PGresult *result, GError **error);
 bool db_leave(Db *db, bool succeeded);
 /* Statements that open a transaction with our settings. The last returns a row. */
 const char *db_preamble(const Db *db);
+/* Likewise at a quarter of the cost, with no row, for a transaction whose commit need not be durable. */
+const char *db_reading_preamble(const Db *db);
 
 Micros db_timeout(const Db *db);
 void db_disconnect(Db *db);

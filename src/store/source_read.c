@@ -57,7 +57,7 @@ static bool run_step(Reading *reading, const char *statements, GError **error)
     PGconn *connection = db_enter(db, error);
     if (!connection)
         return false;
-    g_autofree char *sql = g_strconcat(db_preamble(db), statements, "COMMIT", NULL);
+    g_autofree char *sql = g_strconcat(db_reading_preamble(db), statements, "COMMIT", NULL);
     g_ptr_array_set_size(reading->results, 0);
     reading->abandoned = false;
     bool succeeded = PQsendQuery(connection, sql) || db_check(db, NULL, error);
@@ -77,9 +77,9 @@ static bool run_step(Reading *reading, const char *statements, GError **error)
     return db_leave(db, succeeded) || outbox_explain_failure(reading->source->outbox, error);
 }
 
-static const PGresult *result_from_end(const Reading *reading, unsigned back)
+static bool run_write(Reading *reading, const char *statement, GError **error)
 {
-    return reading->results->pdata[reading->results->len - back];
+    return db_execute(reading->db, statement, NULL, error) || outbox_explain_failure(reading->source->outbox, error);
 }
 
 static char *bigint(int64_t number)
@@ -138,24 +138,30 @@ static void append_pending_read(GString *sql, const Source *source, const Read *
                                 readable->str, "in_hand", in_hand, "limit", limit, NULL));
 }
 
-/* The commit of this makes durable both the rows just read and the sequence's sampled value. */
 static void append_sample(GString *sql, const Reading *reading)
 {
-    append_filled(sql, sql_fill(sql_sample, reading->source->fragments, NULL));
-    g_string_append_printf(sql, "SELECT outboxd.make_durable(%s);", reading->relay);
+    const Source *source = reading->source;
+    append_filled(sql, sql_fill(sql_sample, source->fragments, "relay", reading->relay, NULL));
+    /* A statement of its own, because the value must be read before the lock's holders. */
+    if (reading->read->lists_writers)
+        append_filled(sql, sql_fill("SELECT * FROM outboxd.writers({sequence_name});", source->fragments, NULL));
 }
 
 static void take_sample(const Reading *reading)
 {
-    const PGresult *sequence = result_from_end(reading, 3), *writers = result_from_end(reading, 2);
-    Sample *sample = &reading->read->sample;
-    *sample = (Sample){result_int(sequence, 0, 0, 0), result_int(sequence, 0, 1, 0), result_int(sequence, 0, 2, 0),
-                       g_array_new(false, false, sizeof(Writer))};
+    Read *read = reading->read;
+    const PGresult *sequence = reading->results->pdata[0];
+    read->sample =
+        (Sample){result_int(sequence, 0, 0, 0), result_int(sequence, 0, 1, 0), result_int(sequence, 0, 2, 0), NULL};
+    if (!read->lists_writers)
+        return;
+    const PGresult *writers = reading->results->pdata[1];
+    read->sample.writers = g_array_new(false, false, sizeof(Writer));
     for (int row = 0; row < PQntuples(writers); row++) {
         Writer writer = {.id = result_int(writers, row, 0, 0),
                          .open_xid = result_int(writers, row, 1, 0),
                          .prepared = result_bool(writers, row, 2)};
-        g_array_append_val(sample->writers, writer);
+        g_array_append_val(read->sample.writers, writer);
     }
 }
 
@@ -172,7 +178,7 @@ static bool find_through(Reading *reading, GError **error)
                      reading->source->fragments, "ceiling", ceiling, NULL);
         if (!run_step(reading, sql, error))
             return false;
-        read->through = result_int(result_from_end(reading, 1), 0, 0, SEQ_END);
+        read->through = result_int(reading->results->pdata[0], 0, 0, SEQ_END);
     }
     return true;
 }
@@ -216,7 +222,7 @@ static bool review(Reading *reading, GError **error)
                                     read->with_charged ? "true" : "false", "in_hand", in_hand, "limit", limit, NULL);
     if (!run_step(reading, sql, error))
         return false;
-    const PGresult *row = result_from_end(reading, 1);
+    const PGresult *row = reading->results->pdata[0];
     read->released = result_int(row, 0, 2, SEQ_END);
     read->any_parked = result_bool(row, 0, 3);
     read->next_due = result_int(row, 0, 4, NEVER);
@@ -228,9 +234,9 @@ static bool review(Reading *reading, GError **error)
 static bool notice_restore(Reading *reading, GError **error)
 {
     g_autofree char *sql = sql_fill("SELECT outboxd.notice_restore({outbox}, last_value - (NOT is_called)::integer) "
-                                    "FROM {sequence};",
+                                    "FROM {sequence}",
                                     reading->source->fragments, NULL);
-    return run_step(reading, sql, error);
+    return run_write(reading, sql, error);
 }
 
 /* One write for each read, before any of its events is sent. */
@@ -244,7 +250,7 @@ static bool record_in_hand(Reading *reading, GError **error)
     g_autofree char *in_hand = bigint_array(read->in_hand);
     g_autofree char *sql =
         sql_fill(sql_record_in_hand, reading->source->fragments, "relay", reading->relay, "in_hand", in_hand, NULL);
-    return run_step(reading, sql, error);
+    return run_write(reading, sql, error);
 }
 
 bool source_read(Db *db, const Source *source, const char *relay, Read *read, GError **error)

@@ -19,6 +19,7 @@ def end_to_end(file, name):
 MUTATIONS = {
     "the floor passes open writers": (
         "src/core/cursor.c", "MIN(through, cursor->final)", "MIN(through, cursor->last.last_value)", SIMULATION),
+    "a run of rows passes a gap": ("src/core/cursor.c", "seq > final && seq - 1 == final", "seq > final", SIMULATION),
     "a sleeper's end does not void the read": (
         "src/core/route_read.c", "if (woken_above < read->floor)", "if (false)", SIMULATION),
     "a relay sends past its lease": (

@@ -136,8 +136,10 @@ void database_release(uint64_t ticket, int transport, Lanes lanes)
     }
 }
 
-Sample database_sample(void)
+Sample database_sample(bool lists_writers)
 {
+    if (!lists_writers)
+        return (Sample){db->last_value, 1, 1, NULL};
     Sample sample = {db->last_value, 1, 1, g_array_new(false, false, sizeof(Writer))};
     for (const Session *session = db->sessions; session < db->sessions + WRITERS; session++) {
         Writer writer = {.id = session->lock_id, .open_xid = session->has_xid, .prepared = session->prepared};

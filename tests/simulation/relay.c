@@ -25,6 +25,7 @@ static void start_routes(SimRelay *relay)
         gate_init(&feed->gate, &world.policies[i], world.now);
         feed->route = route_new(&feed->gate, world.random, world.limits, observe_nothing, NULL);
         feed->route->cursor.sleeper_lag = pick(20);
+        feed->route->cursor.cheap_lag = pick(10);
     }
     relay->is_winding_down = false;
 }

@@ -139,7 +139,7 @@ static bool record_in_hand(Request *request)
 
 static bool sample(Request *request)
 {
-    request->read->sample = database_sample();
+    request->read->sample = database_sample(request->read->lists_writers);
     request->stage = record_in_hand;
     return true;
 }

@@ -135,7 +135,7 @@ void database_read(int transport, Read *read);
 /* Returns the ticket that releases what it saw. */
 uint64_t database_review(int transport, Read *read);
 void database_release(uint64_t ticket, int transport, Lanes lanes);
-Sample database_sample(void);
+Sample database_sample(bool lists_writers);
 bool database_record_in_hand(int lease, int transport, const GArray *seqs);
 bool database_remove(int lease, const GArray *seqs);
 bool database_park(int lease, int64_t seq, ParkedRow parked, bool *found);

@@ -1,4 +1,3 @@
--- Two statements, because the value must be read before the lock's holders.
+-- Its commit makes durable both the rows just read and the sequence's value.
 SELECT last_value - (NOT is_called)::integer, pg_relation_filenode(tableoid),
-       (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::bigint FROM {sequence};
-SELECT * FROM outboxd.writers({sequence_name});
+       (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::bigint, outboxd.make_durable({relay}) FROM {sequence};

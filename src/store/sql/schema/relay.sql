@@ -78,7 +78,8 @@ END $$;
 CREATE FUNCTION outboxd.make_durable(me uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF pg_current_wal_flush_lsn() < pg_current_wal_insert_lsn() OR current_setting('synchronous_standby_names') <> '' THEN
-        PERFORM outboxd.fence(me);
+        PERFORM outboxd.fence(me),
+                CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END;
     END IF;
 END $$;
 
