@@ -9,8 +9,8 @@ enum {
     MOST_EMPTY_READS = 30, /* The pause doubles with each. */
 };
 #define SHORTEST_PAUSE (MILLISECOND * 2 / 5)
-#define LONGEST_BUSY_PAUSE (10 * MILLISECOND)
-#define PAUSE_A_ROW 100 /* Under load, fewer and larger reads leave the database to the writers. */
+#define LONGEST_BUSY_PAUSE (20 * MILLISECOND)
+#define PAUSE_A_ROW 150 /* Under load, fewer and larger reads leave the database to the writers. */
 #define REVIEW_INTERVAL SECOND
 #define SAMPLE_INTERVAL SECOND
 #define SPILL_AFTER SECOND
