@@ -36,7 +36,7 @@ Inbox *inbox_new(Config *config, const Section *section, const Binding *binding)
     uv_mutex_init(&inbox->lock);
     if (binding) {
         DbOptions options = relay_db_options(config, "inbox");
-        options.by_index = false;
+        options.only_stores = true;
         inbox->binding = g_memdup2(binding, sizeof *binding);
         inbox->id = g_uuid_string_random();
         inbox->db = db_new(config, options);

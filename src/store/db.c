@@ -39,11 +39,14 @@ static void compose_settings(Db *db)
     GString *statements = g_string_new(BEGIN "; ");
     add_setting(calls, statements, "row_security", false);
     add_setting(calls, statements, "jit", false);
-    add_setting(calls, statements, "statement_timeout", (int)MIN(db->options.timeout / MILLISECOND, INT32_MAX));
+    int timeout_ms = (int)MIN(db->options.timeout / MILLISECOND, INT32_MAX);
+    add_setting(calls, statements, "statement_timeout", timeout_ms);
     if (db->options.lock_timeout)
         add_setting(calls, statements, "lock_timeout", (int)(db->options.lock_timeout / MILLISECOND));
     for (size_t i = 0; db->options.by_index && i < G_N_ELEMENTS(other_plans); i++)
         add_setting(calls, statements, other_plans[i], 0);
+    if (db->options.only_stores)
+        g_string_printf(calls, "SET LOCAL statement_timeout = %d", timeout_ms);
     db->settings = g_string_free(calls, false);
     db->preamble = g_strconcat(BEGIN "; ", db->settings, "; ", NULL);
     db->reading_preamble = g_string_free(statements, false);

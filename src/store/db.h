@@ -17,6 +17,7 @@ typedef struct {
     const char *url;     /* Stands in for the configured one. */
     Micros timeout;      /* Of each call; 0 for none. The connection is broken off if the server stays silent. */
     bool by_index;       /* Plan as if every table were huge: an outbox is usually analysed while empty. */
+    bool only_stores;    /* It calls outboxd.inbox_store, which needs none of our settings but the timeout. */
     bool replication;    /* Takes replication commands, through db_ask and db_script alone. */
     Micros lock_timeout; /* 0 for none. */
 } DbOptions;
