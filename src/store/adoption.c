@@ -95,19 +95,6 @@ static void adoption_free(void *data)
     g_free(adoption);
 }
 
-static bool check_distinct(const GPtrArray *adoptions, const Table *table, GError **error)
-{
-    if (g_str_equal(table->section->name, NATIVE_OUTBOX_NAME))
-        return section_fail(table->section, NULL, error, "that is the name of outboxd.outbox; choose another");
-    for (unsigned i = 0; i < adoptions->len; i++) {
-        const Table *other = ((const Adoption *)adoptions->pdata[i])->mapping->table;
-        if (other != table && g_str_equal(other->name, table->name))
-            return section_fail(table->section, "table", error, "[outbox %s] reads %s already; remove one of the two",
-                                other->section->name, table->name);
-    }
-    return true;
-}
-
 GPtrArray *adoptions_resolve(Db *db, const Config *config, GError **error)
 {
     g_autoptr(GPtrArray) adoptions = g_ptr_array_new_with_free_func(adoption_free);
@@ -120,8 +107,8 @@ GPtrArray *adoptions_resolve(Db *db, const Config *config, GError **error)
         Adoption *adoption = g_new0(Adoption, 1);
         adoption->mapping = mapping;
         g_ptr_array_add(adoptions, adoption);
-        if (!check_distinct(adoptions, mapping->table, error) || !resolve_order(adoption, error) ||
-            !marking_resolve(&adoption->marking, db, mapping, error) || !find_index(adoption, db, error))
+        if (!resolve_order(adoption, error) || !marking_resolve(&adoption->marking, db, mapping, error) ||
+            !find_index(adoption, db, error))
             return NULL;
     }
     return g_steal_pointer(&adoptions);

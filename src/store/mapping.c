@@ -2,6 +2,7 @@
 
 #include "base/template.h"
 #include "base/text.h"
+#include "store/outbox.h"
 #include "store/sql_text.h"
 
 #define HEADER_PREFIX "header."
@@ -223,6 +224,23 @@ static void map_plain_columns(Mapping *mapping)
         over(mapping, mapping->created_at, is_count ? sql_adopted_time_from_count : "{c}::timestamptz");
 }
 
+static bool check_distinct(Db *db, const Config *config, const Table *table, GError **error)
+{
+    if (g_str_equal(table->section->name, NATIVE_OUTBOX_NAME))
+        return section_fail(table->section, NULL, error, "that is the name of outboxd.outbox; choose another");
+    for (const Section **earlier = (const Section **)config->outboxes->pdata; *earlier != table->section; earlier++) {
+        Table *other = table_read(db, *earlier, error);
+        if (!other)
+            return false;
+        bool is_same = g_str_equal(other->name, table->name);
+        table_free(other);
+        if (is_same)
+            return section_fail(table->section, "table", error, "[outbox %s] reads %s already; remove one of the two",
+                                (*earlier)->name, table->name);
+    }
+    return true;
+}
+
 Mapping *mapping_resolve(Db *db, const Config *config, const Section *section, GError **error)
 {
     Table *table = table_read(db, section, error);
@@ -230,7 +248,8 @@ Mapping *mapping_resolve(Db *db, const Config *config, const Section *section, G
         return NULL;
     g_autoptr(Mapping) mapping = g_new(Mapping, 1);
     *mapping = (Mapping){.table = table, .used = g_ptr_array_new()};
-    if (!find_columns(mapping, error) || !map_topic(mapping, config, error) || !map_headers(mapping, error))
+    if (!check_distinct(db, config, table, error) || !find_columns(mapping, error) ||
+        !map_topic(mapping, config, error) || !map_headers(mapping, error))
         return NULL;
     map_plain_columns(mapping);
     return g_steal_pointer(&mapping);

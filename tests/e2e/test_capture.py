@@ -258,3 +258,10 @@ def test_a_renamed_slot_does_not_send_the_table_again(outboxd, db):
     outboxd.init()
     outboxd.configure({"outbox legacy": {"slot": f"{db.name}_2"}})
     assert f"set `slot = {db.name}`" in outboxd.drain(expect=1).stderr
+
+
+def test_a_table_is_not_both_polled_and_captured(outboxd, db):
+    db.execute(captured.TABLE)
+    outboxd.configure({"outbox polled": {"table": "public.outbox"}})
+    assert "reads public.outbox already" in outboxd.run("init", "--yes", expect=2).stderr
+    assert not db.count("pg_replication_slots WHERE database = current_database()")
