@@ -3,8 +3,8 @@
 #include "store/routing.h"
 #include "store/sql_text.h"
 
-const SelectionColumns parked_columns = {"p.event_id", "p.topic", "p.key", "p.parked_at", "p.class", NULL};
-const SelectionColumns delivered_columns = {"id", "topic", "key", "delivered_at", NULL, "transport"};
+const SelectionColumns parked_columns = {"p.event_id", "p.topic", "p.key", "p.parked_at", "p.class", NULL, NULL};
+const SelectionColumns delivered_columns = {"id", "topic", "key", "delivered_at", NULL, "transport", NULL};
 
 void selection_clear(Selection *selection)
 {
@@ -33,23 +33,30 @@ static void require_age(GString *sql, const char *column, const char *comparison
         g_string_append_printf(sql, " AND %s %s now() - %lld * interval '1ms'", column, comparison, (long long)age_ms);
 }
 
-static void require_ids(GString *sql, const char *column, char *const *ids)
+/* An outbox's ids are compared as they are stored, which lets an adopted table's index find them. */
+static void require_ids(GString *sql, const SelectionColumns *columns, char *const *ids)
 {
-    g_string_append_printf(sql, " AND %s IN (NULL", column);
+    g_autoptr(GString) texts = g_string_new("NULL"), uuids = g_string_new("NULL");
     for (; *ids; ids++) {
         g_autofree char *literal = sql_quote(*ids);
-        g_string_append_printf(sql, ", %s", literal);
-        if (g_uuid_string_is_valid(*ids))
-            g_string_append_printf(sql, ", %s::uuid::text", literal);
+        g_string_append_printf(texts, ", %s", literal);
+        if (g_uuid_string_is_valid(*ids)) {
+            g_string_append_printf(texts, ", %s::uuid::text", literal);
+            g_string_append_printf(uuids, ", %s", literal);
+        }
     }
-    g_string_append_c(sql, ')');
+    if (columns->uuid)
+        g_string_append_printf(sql, " AND (%s IN (%s) AND %s IS NULL OR %s IN (%s))", columns->uuid, uuids->str,
+                               columns->id, columns->id, texts->str);
+    else
+        g_string_append_printf(sql, " AND %s IN (%s)", columns->id, texts->str);
 }
 
 char *selection_condition(const Selection *selection, const Config *config, const SelectionColumns *columns)
 {
     GString *sql = g_string_new("(true");
     if (selection->ids)
-        require_ids(sql, columns->id, selection->ids);
+        require_ids(sql, columns, selection->ids);
     if (selection->topic) {
         g_autofree char *matches = routing_matches(columns->topic, selection->topic);
         g_string_append_printf(sql, " AND %s", matches);
@@ -85,7 +92,8 @@ char *desk_fill(const Desk *desk, const Outbox *outbox, const char *sql, const c
 
 char *desk_fill_for_events(const Desk *desk, const Outbox *outbox, const char *sql, const Selection *selection)
 {
-    SelectionColumns columns = {.id = outbox_fragment(outbox, "id"),
+    SelectionColumns columns = {.id = outbox_fragment(outbox, "foreign_id"),
+                                .uuid = outbox_fragment(outbox, "uuid"),
                                 .topic = outbox_fragment(outbox, "topic"),
                                 .key = outbox_fragment(outbox, "key")};
     g_autofree char *chosen = selection_condition(selection, desk->config, &columns);

@@ -30,6 +30,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Selection, selection_clear)
 typedef struct {
     const char *id, *topic, *key, *time, *failure_class;
     const char *transport; /* If NULL, it follows from the topic. */
+    const char *uuid;      /* If set, it is the id wherever `id` is NULL. */
 } SelectionColumns;
 
 extern const SelectionColumns parked_columns;    /* Of outboxd.parked as `p`. */
