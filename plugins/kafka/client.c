@@ -177,7 +177,7 @@ static bool set_users(const outboxd_host *host, rd_kafka_conf_t *conf, const Pro
 rd_kafka_conf_t *client_configure(const outboxd_host *host, const Property *properties)
 {
     const char *brokers = host->option(host, "brokers");
-    if (!*brokers || strchr(brokers, '@')) {
+    if (strchr(brokers, '@')) {
         host->fail(host, "brokers",
                    "brokers must be host:port, separated by commas; a login goes in kafka.sasl.username and "
                    "kafka.sasl.password");

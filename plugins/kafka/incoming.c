@@ -66,7 +66,8 @@ static void add_headers(Incoming *self, const rd_kafka_message_t *record, const 
     const void *value = NULL;
     size_t size = 0;
     for (size_t i = 0; headers && !rd_kafka_header_get_all(headers, i, &name, &value, &size); i++) {
-        if (g_ascii_strcasecmp(name, "authorization") == 0 || strcmp(name, TOPIC_HEADER) == 0)
+        if (g_ascii_strcasecmp(name, "authorization") == 0 || g_ascii_strcasecmp(name, "cookie") == 0 ||
+            strcmp(name, TOPIC_HEADER) == 0)
             continue;
         /* librdkafka ends a value with a NUL, but there may be others inside it. */
         outboxd_header header = {name, value ? value : ""};

@@ -104,10 +104,6 @@ static bool receiver_check(const outboxd_host *host)
                    "topics must list names of letters, digits, dots, hyphens and underscores, or globs");
         return false;
     }
-    if (!*host->option(host, "group")) {
-        host->fail(host, "group", "group must name a consumer group");
-        return false;
-    }
     rd_kafka_conf_t *conf = configure(host);
     if (!conf)
         return false;

@@ -42,7 +42,8 @@ def wait_for_messages(db, count):
 def test_ids_come_from_headers_or_from_the_position(kafka, outboxd, db, topic):
     produce(kafka, topic, [
         {"key": "k", "value": "first", "partition": 0,
-         "headers": [("id", "a"), ("Authorization", "Bearer x"), ("nul", b"a\0b"), ("none", None)]},
+         "headers": [("id", "a"), ("Authorization", "Bearer x"), ("Cookie", "x"),
+                     ("nul", b"a\0b"), ("none", None)]},
         {"key": "k", "value": "copy", "partition": 0, "headers": {"id": "a"}},
         {"value": "second", "partition": 0, "headers": {"id": "", "message-id": "b"}},
         {"value": "same", "partition": 0, "timestamp": 4102444800},
