@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from support import Process, postgres_program
+from support import Database, Process, postgres_program
 
-from ..events import Events
+from .. import debezium
+from ..events import Events, Table
 from ..framework import OURS, Bench, Contenders, Figures, workload
 from ..sides import Conditions, Side, our_side, race
 
@@ -55,13 +56,27 @@ def idle(bench: Bench) -> Iterator[Contenders]:
     yield race(bench, Events(0), play)
 
 
-def start_writers(bench: Bench, side: Side, seconds: int) -> Process:
+def start_writers(bench: Bench, database: Database, table: Table, stream: str, seconds: int) -> Process:
     script = bench.directory / f"{bench.round_name}.sql"
     script.write_text(f"\\set turn :turn + 1\n\\set n :turn * {WRITERS} + :client_id\n"
-                      f"{WRITERS_EVENTS.insert(side.table, side.stream.name, ':n::bigint')};\n")
+                      f"{WRITERS_EVENTS.insert(table, stream, ':n::bigint')};\n")
     return Process([postgres_program("pgbench"), "--no-vacuum", "--protocol=prepared", f"--client={WRITERS}",
-                    f"--time={seconds}", "--define=turn=0", f"--file={script}", side.database.url],
+                    f"--time={seconds}", "--define=turn=0", f"--file={script}", database.url],
                    script.with_suffix(".log"), {"PGOPTIONS": "-c plan_cache_mode=force_generic_plan"})
+
+
+def commit_rate(writers: Process) -> float:
+    assert writers.wait() == 0, writers.log
+    return float(re.findall(r"tps = ([\d.]+)", writers.log)[0])
+
+
+def write_alone(bench: Bench, seconds: int) -> Figures:
+    """Into Debezium's table, with nothing reading it: what a relay that cost nothing would allow."""
+    with bench.outboxd() as (_, database):
+        debezium.create_table(database)
+        writers = start_writers(bench, database, debezium.TABLE, "alone", seconds)
+        time.sleep(seconds)
+        return {"commits_per_s": commit_rate(writers)}
 
 
 def write_at_full_speed(bench: Bench, side: Side, events: Events, seconds: int) -> Figures:
@@ -71,23 +86,25 @@ def write_at_full_speed(bench: Bench, side: Side, events: Events, seconds: int) 
     before = side.stream.records()
     table_mb = []
     with bench.measure(relay=relay, postgres=side.database.cluster.process, broker=side.stream.broker) as meter:
-        writers = start_writers(bench, side, seconds)
+        writers = start_writers(bench, side.database, side.table, side.stream.name, seconds)
         for _ in range(seconds * 2):
             time.sleep(0.5)
             table_mb.append(side.database.value("SELECT pg_total_relation_size(%s)", [side.table.name]) / 2**20)
-        assert writers.wait() == 0, writers.log
+        rate = commit_rate(writers)
         committed = int(re.findall(r"transactions actually processed: (\d+)", writers.log)[0])
         backlog = before + committed - side.stream.records()
         side.stream.wait_for(before + committed)
     side.stream.check(committed)
-    return {"commits_per_s": float(re.findall(r"tps = ([\d.]+)", writers.log)[0]), "final_backlog": backlog,
+    return {"commits_per_s": rate, "final_backlog": backlog,
             "table_first_half_mb": max(table_mb[:seconds]), "table_second_half_mb": max(table_mb[seconds:]),
             **meter.costs(committed)}
 
 
 @workload("writers", "32 writers at full speed", headline="commits_per_s")
 def writers(bench: Bench) -> Iterator[Contenders]:
-    yield race(bench, WRITERS_EVENTS, partial(write_at_full_speed, seconds=bench.scaled(10)))
+    seconds = bench.scaled(10)
+    yield {**race(bench, WRITERS_EVENTS, partial(write_at_full_speed, seconds=seconds)),
+           "no relay": partial(write_alone, bench, seconds)}
 
 
 @workload("writers-long", "32 writers for five minutes", headline="commits_per_s", max_rounds=1, by_default=False)
