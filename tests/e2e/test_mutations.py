@@ -34,6 +34,9 @@ MUTATIONS = {
     "a key is not held in the database": (
         "src/store/sql/not_parked.sql", "WHERE p.holds AND", "WHERE false AND",
         end_to_end("test_dead_letters", "holds_its_key")),
+    "what was read is not made durable": (
+        "src/store/sql/schema/relay.sql", "WHEN 'off' THEN set_config", "WHEN 'never' THEN set_config",
+        end_to_end("test_relays", "made_durable")),
     "any verdict counts as a confirm": (
         "src/core/route_send.c", "key->head->verdict == OUTBOXD_CONFIRMED", "key->head->verdict != 0", SIMULATION),
     "a doubt is forgotten": (

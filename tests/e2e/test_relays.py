@@ -77,7 +77,7 @@ def test_three_relays_through_kills_pauses_and_a_database_crash(outboxd, writer,
     assert all(relay.running for relay in relays)
 
 
-@pytest.mark.private_postgres(wal_writer_delay="10s")
+@pytest.mark.private_postgres(wal_writer_delay="10s", synchronous_commit="off")
 def test_an_asynchronous_commit_is_made_durable_before_it_is_sent(outboxd, writer, db):
     destination = Scripted(outboxd, timeout="10min")
     outboxd.configure({"outboxd": {"lease": "10min", "shutdown_timeout": "100ms"}})
@@ -85,10 +85,7 @@ def test_an_asynchronous_commit_is_made_durable_before_it_is_sent(outboxd, write
     writer.write()
     wait_for(lambda: db.count() == 0, "the first event")
     destination.answer_all("hang")
-    transaction = writer.begin()
-    transaction.connection.execute("SET synchronous_commit = off")
-    [event_id] = transaction.write()
-    transaction.commit()
+    [event_id] = writer.write()
     wait_for(lambda: destination.sends(event_id), "the send")
 
     relay.kill()
