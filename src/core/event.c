@@ -105,3 +105,9 @@ const char *event_header(const outboxd_event *view, const char *name)
     }
     return NULL;
 }
+
+int events_compare_seq(const void *left, const void *right)
+{
+    int64_t first = (*(Event *const *)left)->seq, second = (*(Event *const *)right)->seq;
+    return (first > second) - (first < second);
+}

@@ -57,6 +57,8 @@ Event *event_new(const outboxd_event *view);
 /* The same event with another view. Frees the old one, which `view` may point into. */
 Event *event_reshape(Event *event, const outboxd_event *view);
 void event_free(Event *event);
+/* For sorting an array of pointers to events. */
+int events_compare_seq(const void *left, const void *right);
 
 /* Every stage walks thousands of events that another core touched last, and would spend most of its time waiting for
  * memory. Such a loop has a later event fetched meanwhile. */

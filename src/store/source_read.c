@@ -204,12 +204,6 @@ static bool read_pending(Reading *reading, GError **error)
     return find_through(reading, error);
 }
 
-static int compare_seq(const void *left, const void *right)
-{
-    int64_t first = (*(Event *const *)left)->seq, second = (*(Event *const *)right)->seq;
-    return (first > second) - (first < second);
-}
-
 static bool review(Reading *reading, GError **error)
 {
     const Source *source = reading->source;
@@ -226,7 +220,7 @@ static bool review(Reading *reading, GError **error)
     read->released = result_int(row, 0, 2, SEQ_END);
     read->any_parked = result_bool(row, 0, 3);
     read->next_due = result_int(row, 0, 4, NEVER);
-    g_ptr_array_sort(read->events, compare_seq);
+    g_ptr_array_sort(read->events, events_compare_seq);
     const Params *rows = TEXT_PARAMS(result_text(row, 0, 0), result_text(row, 0, 1), source->outbox->table);
     return read->released == SEQ_END || db_execute(reading->db, sql_release, rows, error);
 }

@@ -94,11 +94,28 @@ void database_read(int transport, Read *read)
     }
 }
 
+static int compare_due(const void *left, const void *right)
+{
+    Micros first = db->rows[*(const int64_t *)left].parked.next_attempt_at;
+    Micros second = db->rows[*(const int64_t *)right].parked.next_attempt_at;
+    return (first > second) - (first < second);
+}
+
+/* The longest due go first, or a few events that always fail could fill every review. */
+static void add_due_events(Read *read, GArray *due)
+{
+    size_t bytes = 0;
+    bool is_full = read->max_rows == 0;
+    g_array_sort(due, compare_due);
+    for (unsigned i = 0; i < due->len && !is_full; i++)
+        is_full = add_event(read, g_array_index(due, int64_t, i), &bytes);
+    g_ptr_array_sort(read->events, events_compare_seq);
+}
+
 uint64_t database_review(int transport, Read *read)
 {
     uint64_t ticket = ++world.next_id;
-    size_t bytes = 0;
-    bool is_full = read->max_rows == 0;
+    g_autoptr(GArray) due = g_array_new(false, false, sizeof(int64_t));
     Row *row;
     FOR_EACH_ROW (row, seq) {
         ParkedRow *parked = &row->parked;
@@ -112,11 +129,12 @@ uint64_t database_review(int transport, Read *read)
             parked->last_ticket = ticket;
         } else if (parked->state == PARKED_WAITING && parked->next_attempt_at > world.now) {
             read->next_due = MIN(read->next_due, parked->next_attempt_at - world.now);
-        } else if (parked->state == PARKED_WAITING && !is_full && row->state == ROW_PENDING && !is_held(seq) &&
+        } else if (parked->state == PARKED_WAITING && row->state == ROW_PENDING && !is_held(seq) &&
                    (read->with_charged || !parked->needs_token) && !is_listed(read->in_hand, seq)) {
-            is_full = add_event(read, seq, &bytes);
+            g_array_append_val(due, seq);
         }
     }
+    add_due_events(read, due);
     return ticket;
 }
 
