@@ -12,6 +12,8 @@ enum {
 #define LONGEST_BUSY_PAUSE (20 * MILLISECOND)
 #define PAUSE_A_ROW 150 /* Under load, fewer and larger reads leave the database to the writers. */
 #define REVIEW_INTERVAL SECOND
+/* With nothing parked. A parking of its own, a new lane and an operator's order each bring a review at once. */
+#define QUIET_REVIEW_INTERVAL (10 * SECOND)
 #define SAMPLE_INTERVAL SECOND
 #define SPILL_AFTER SECOND
 
@@ -216,7 +218,7 @@ static void on_review(Route *route, Read *review, bool is_void, Micros now)
 {
     route_note_release(route, review->released);
     /* Rows left over are fetched when the next settlement has made room for them. */
-    Micros wait = MIN(review->next_due, REVIEW_INTERVAL);
+    Micros wait = MIN(review->next_due, review->any_parked ? REVIEW_INTERVAL : QUIET_REVIEW_INTERVAL);
     route->review_at = MIN(route->review_at, is_void ? 0 : now + wait);
     if (is_void)
         return;
