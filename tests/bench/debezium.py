@@ -12,7 +12,7 @@ from support.postgres import Database, Postgres
 
 from .broker import Stream, newest_java, warm_kafka
 from .events import Events, Table, install_pool
-from .framework import POSTGRES_SETTINGS, Bench
+from .framework import Bench, warm_postgres
 
 JAVA_OPTIONS = ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC"]
 FOR_THROUGHPUT: dict[str, object] = {
@@ -72,7 +72,7 @@ def warm_debezium(bench: Bench) -> Iterator[Debezium]:
         "java": [version, *JAVA_OPTIONS], "for_throughput": FOR_THROUGHPUT, "for_latency": FOR_LATENCY}
     events = Events(bench.warm_up(WARM_UP_EVENTS))
     print(f"  warming Debezium up with {events.count:,} events", flush=True)
-    with Postgres({"wal_level": "logical", "wal_sender_timeout": 0}, defaults=POSTGRES_SETTINGS) as postgres, \
+    with warm_postgres(bench, {"wal_level": "logical", "wal_sender_timeout": 0}) as postgres, \
             Debezium(postgres, bench.shared(warm_kafka).bootstrap) as debezium:
         debezium.configure(FOR_THROUGHPUT)
         with Stream(bench, events) as stream:

@@ -1,5 +1,6 @@
 """The benchmark's events. Each follows from its number, so PostgreSQL can make them and arrivals.c can check them."""
 
+import os
 import random
 from dataclasses import dataclass
 
@@ -64,6 +65,7 @@ class Events:
                 END LOOP;
             END $$""")
         database.execute("SELECT pg_current_xact_id(), pg_switch_wal()")  # Puts the rest of it on disk.
+        os.sync()  # Or the round's commits would queue behind the writing of the backlog and of earlier rounds.
 
     def write_openers(self, database: Database, table: Table, stream: str) -> None:
         """Writes an event for each topic that is not counted: the last group of its id is 0."""

@@ -28,7 +28,8 @@ Contenders = Mapping[str, Callable[[], Figures]]
 OURS = "outboxd"  # Our contenders' names start with this; the others are peers.
 
 # Durable, with room enough that no checkpoint falls into a round.
-POSTGRES_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "16GB", "checkpoint_timeout": "1h"}
+POSTGRES_SETTINGS = {"shared_buffers": "1GB", "min_wal_size": "2GB", "max_wal_size": "16GB", "checkpoint_timeout": "1h"}
+WARM_WAL_SEGMENTS = 96
 
 
 class Bench:
@@ -94,8 +95,18 @@ class Bench:
 
 
 @contextlib.contextmanager
+def warm_postgres(bench: Bench, settings: Optional[Mapping[str, object]] = None) -> Iterator[Postgres]:
+    """With WAL files to reuse, as a cluster in use has. In a new one, commits wait while each file is created."""
+    with Postgres(settings, defaults=POSTGRES_SETTINGS) as cluster:
+        for _ in range(bench.warm_up(WARM_WAL_SEGMENTS)):
+            cluster.admin.execute("SELECT pg_logical_emit_message(false, '', ''), pg_switch_wal()")
+        cluster.admin.execute("CHECKPOINT")
+        yield cluster
+
+
+@contextlib.contextmanager
 def our_postgres(bench: Bench) -> Iterator[Postgres]:
-    with Postgres(defaults=POSTGRES_SETTINGS) as cluster:
+    with warm_postgres(bench) as cluster:
         bench.facts["postgresql"] = {"version": cluster.admin.value("SHOW server_version"), **POSTGRES_SETTINGS}
         yield cluster
 

@@ -3,21 +3,20 @@
 import contextlib
 from collections.abc import Iterator
 from functools import partial
+from typing import ContextManager
 
 from support import Postgres
 
 from .. import debezium
 from ..broker import Stream
 from ..events import TOPIC_PREFIX, Events
-from ..framework import OURS, POSTGRES_SETTINGS, Bench, Contenders, workload
+from ..framework import OURS, Bench, Contenders, warm_postgres, workload
 from ..sides import ENTRANTS, Conditions, Entrant, Side, distant, drain, is_settled, race
 from .live import time_arrivals
 
 
-@contextlib.contextmanager
-def logical_postgres(bench: Bench) -> Iterator[Postgres]:
-    with Postgres({"wal_level": "logical"}, defaults=POSTGRES_SETTINGS) as cluster:
-        yield cluster
+def logical_postgres(bench: Bench) -> ContextManager[Postgres]:
+    return warm_postgres(bench, {"wal_level": "logical"})
 
 
 @contextlib.contextmanager
