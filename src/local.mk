@@ -20,9 +20,9 @@ BUILT_SOURCES += src/store/embedded_sql.h
 CLEANFILES += src/store/embedded_sql.c src/store/embedded_sql.h
 EXTRA_DIST += src/store/embed-sql $(SQL_FILES)
 
-src/store/embedded_sql.c: src/store/embed-sql $(SQL_FILES) $(srcdir)/src/local.mk
+src/store/embedded_sql.c: src/store/embed-sql $(SQL_FILES) Makefile
 	$(AM_V_GEN)$(MKDIR_P) src/store && $(SHELL) $(srcdir)/src/store/embed-sql source $(srcdir) $(SQL_FILES) >$@
-src/store/embedded_sql.h: src/store/embed-sql $(srcdir)/src/local.mk
+src/store/embedded_sql.h: src/store/embed-sql Makefile
 	$(AM_V_GEN)$(MKDIR_P) src/store && $(SHELL) $(srcdir)/src/store/embed-sql header $(srcdir) $(SQL_FILES) >$@
 
 LIBRARY_FILES =
@@ -35,7 +35,6 @@ LIBRARY_FILES += src/base/template.c src/base/template.h
 LIBRARY_FILES += src/base/text.c src/base/text.h
 LIBRARY_FILES += src/base/watchdog.c src/base/watchdog.h
 LIBRARY_FILES += src/base/worker.c src/base/worker.h
-LIBRARY_FILES += src/core/column_forms.h
 LIBRARY_FILES += src/core/cursor.c src/core/cursor.h
 LIBRARY_FILES += src/core/event.c src/core/event.h
 LIBRARY_FILES += src/core/failure.c src/core/failure.h
@@ -58,23 +57,16 @@ LIBRARY_FILES += src/config/transport.c src/config/transport.h
 LIBRARY_FILES += src/config/units.c src/config/units.h
 LIBRARY_FILES += src/store/adoption.c src/store/adoption.h
 LIBRARY_FILES += src/store/bell.c src/store/bell.h
-LIBRARY_FILES += src/store/capture.c src/store/capture.h
 LIBRARY_FILES += src/store/connect.c src/store/connect.h
 LIBRARY_FILES += src/store/db.c src/store/db.h
 LIBRARY_FILES += src/store/dead_letters.c src/store/dead_letters.h
 LIBRARY_FILES += src/store/desk.c src/store/desk.h
 LIBRARY_FILES += src/store/events.c src/store/events.h
 LIBRARY_FILES += src/store/expiry.c src/store/expiry.h
-LIBRARY_FILES += src/store/grants.c src/store/grants.h
 LIBRARY_FILES += src/store/heartbeat.c src/store/heartbeat.h
-LIBRARY_FILES += src/store/intake.c src/store/intake.h
-LIBRARY_FILES += src/store/mapping.c src/store/mapping.h
-LIBRARY_FILES += src/store/marking.c src/store/marking.h
 LIBRARY_FILES += src/store/orders.c src/store/orders.h
 LIBRARY_FILES += src/store/outbox.c src/store/outbox.h
 LIBRARY_FILES += src/store/params.c src/store/params.h
-LIBRARY_FILES += src/store/quarantine.c src/store/quarantine.h
-LIBRARY_FILES += src/store/pgoutput.c src/store/pgoutput.h
 LIBRARY_FILES += src/store/preparation.c src/store/preparation.h
 LIBRARY_FILES += src/store/routing.c src/store/routing.h
 LIBRARY_FILES += src/store/rows.c src/store/rows.h
@@ -83,29 +75,13 @@ LIBRARY_FILES += src/store/source.c src/store/source.h
 LIBRARY_FILES += src/store/source_read.c
 LIBRARY_FILES += src/store/source_settle.c
 LIBRARY_FILES += src/store/sql_text.c src/store/sql_text.h
-LIBRARY_FILES += src/store/slot.c src/store/slot.h
-LIBRARY_FILES += src/store/spool.c src/store/spool.h
-LIBRARY_FILES += src/store/stream.c src/store/stream.h
 LIBRARY_FILES += src/store/status.c src/store/status.h
-LIBRARY_FILES += src/store/table.c src/store/table.h
 LIBRARY_FILES += src/store/user_sql.c src/store/user_sql.h
-LIBRARY_FILES += src/host/binding.c src/host/binding.h
-LIBRARY_FILES += src/host/format.c src/host/format.h
-LIBRARY_FILES += src/host/format_cloudevents.c src/host/format_cloudevents.h
-LIBRARY_FILES += src/host/format_debezium.c src/host/format_debezium.h
-LIBRARY_FILES += src/host/plugin.c src/host/plugin.h
-LIBRARY_FILES += src/host/probe.c src/host/probe.h
-LIBRARY_FILES += src/host/receiver.c src/host/receiver.h
-LIBRARY_FILES += src/host/sender.c src/host/sender.h
-LIBRARY_FILES += src/host/services.c src/host/services.h
-LIBRARY_FILES += src/daemon/capturer.c src/daemon/capturer.h
 LIBRARY_FILES += src/daemon/census.c src/daemon/census.h
 LIBRARY_FILES += src/daemon/chore.c src/daemon/chore.h
 LIBRARY_FILES += src/daemon/db_worker.c src/daemon/db_worker.h
 LIBRARY_FILES += src/daemon/doorbell.c src/daemon/doorbell.h
 LIBRARY_FILES += src/daemon/drain.c src/daemon/drain.h
-LIBRARY_FILES += src/daemon/inbox.c src/daemon/inbox.h
-LIBRARY_FILES += src/daemon/inboxes.c src/daemon/inboxes.h
 LIBRARY_FILES += src/daemon/loader.c src/daemon/loader.h
 LIBRARY_FILES += src/daemon/membership.c src/daemon/membership.h
 LIBRARY_FILES += src/daemon/meters.c src/daemon/meters.h
@@ -121,7 +97,6 @@ LIBRARY_FILES += src/daemon/transport.c src/daemon/transport.h
 LIBRARY_FILES += src/daemon/upkeep.c src/daemon/upkeep.h
 
 COMMAND_FILES =
-COMMAND_FILES += src/cli/capture.c src/cli/capture.h
 COMMAND_FILES += src/cli/check.c
 COMMAND_FILES += src/cli/cli.c src/cli/cli.h
 COMMAND_FILES += src/cli/commands.h
@@ -141,14 +116,7 @@ COMMAND_FILES += src/cli/status.c
 COMMAND_FILES += src/cli/steer.c
 
 SQL_FILES =
-SQL_FILES += src/store/sql/capture/claim.sql
-SQL_FILES += src/store/sql/capture/evict.sql
-SQL_FILES += src/store/sql/capture/existing.sql
-SQL_FILES += src/store/sql/capture/find.sql
-SQL_FILES += src/store/sql/capture/inspect.sql
-SQL_FILES += src/store/sql/capture/publish.sql
 SQL_FILES += src/store/sql/expire_delivered.sql
-SQL_FILES += src/store/sql/schema/capture.sql
 SQL_FILES += src/store/sql/adopted/add_default.sql
 SQL_FILES += src/store/sql/adopted/add_identity.sql
 SQL_FILES += src/store/sql/adopted/add_order_column.sql
@@ -156,19 +124,13 @@ SQL_FILES += src/store/sql/adopted/cleanup.sql
 SQL_FILES += src/store/sql/adopted/copy_one_row.sql
 SQL_FILES += src/store/sql/adopted/family.sql
 SQL_FILES += src/store/sql/adopted/index_parent.sql
-SQL_FILES += src/store/sql/adopted/merged_headers.sql
 SQL_FILES += src/store/sql/adopted/number_backlog.sql
 SQL_FILES += src/store/sql/adopted/order_indexes.sql
 SQL_FILES += src/store/sql/adopted/renumber.sql
-SQL_FILES += src/store/sql/adopted/table.sql
-SQL_FILES += src/store/sql/adopted/table_columns.sql
-SQL_FILES += src/store/sql/adopted/time_from_count.sql
 SQL_FILES += src/store/sql/doubt_age.sql
 SQL_FILES += src/store/sql/has_work.sql
 SQL_FILES += src/store/sql/heartbeat.sql
-SQL_FILES += src/store/sql/inbox_report.sql
 SQL_FILES += src/store/sql/leave.sql
-SQL_FILES += src/store/sql/missing_grants.sql
 SQL_FILES += src/store/sql/not_parked.sql
 SQL_FILES += src/store/sql/operator/census.sql
 SQL_FILES += src/store/sql/operator/correct.sql
@@ -183,9 +145,6 @@ SQL_FILES += src/store/sql/operator/exclusive_lock.sql
 SQL_FILES += src/store/sql/operator/history.sql
 SQL_FILES += src/store/sql/operator/holder.sql
 SQL_FILES += src/store/sql/operator/overview.sql
-SQL_FILES += src/store/sql/operator/count_quarantined.sql
-SQL_FILES += src/store/sql/operator/quarantined.sql
-SQL_FILES += src/store/sql/operator/release_quarantined.sql
 SQL_FILES += src/store/sql/operator/replay.sql
 SQL_FILES += src/store/sql/operator/resend.sql
 SQL_FILES += src/store/sql/operator/retry_now.sql
@@ -201,10 +160,16 @@ SQL_FILES += src/store/sql/row.sql
 SQL_FILES += src/store/sql/sample.sql
 SQL_FILES += src/store/sql/schema/adoption.sql
 SQL_FILES += src/store/sql/schema/delivery.sql
-SQL_FILES += src/store/sql/schema/inbox.sql
 SQL_FILES += src/store/sql/schema/outbox.sql
 SQL_FILES += src/store/sql/schema/relay.sql
 SQL_FILES += src/store/sql/schema/version.sql
 SQL_FILES += src/store/sql/settle_by_address.sql
 SQL_FILES += src/store/sql/settle_by_id.sql
 SQL_FILES += src/store/sql/sweep.sql
+SQL_FILES += src/store/sql/schema/v2_outbox.sql
+SQL_FILES += src/store/sql/schema/v2_version.sql
+
+include src/capture.mk
+include src/mapping.mk
+include src/host.mk
+include src/inbox.mk

@@ -13,6 +13,7 @@
  * version, structs only grow at their end, and zero or NULL means "not provided".
  *
  * 1.0  The first version.
+ * 1.1  Events: `key_is_hex`, `header_types`. Results: `may_be_outage`, `login_refused`.
  */
 #ifndef OUTBOXD_PLUGIN_H
 #define OUTBOXD_PLUGIN_H
@@ -26,7 +27,7 @@ extern "C" {
 #endif
 
 #define OUTBOXD_ABI_MAJOR 1
-#define OUTBOXD_ABI_MINOR 0
+#define OUTBOXD_ABI_MINOR 1
 
 /* ---- Events ---- */
 
@@ -41,6 +42,13 @@ typedef struct outboxd_header {
     const char *value;
 } outboxd_header;
 
+/* What a header's value was in the event's JSON. Its text is the same either way: 5000, true. */
+enum {
+    OUTBOXD_HEADER_TEXT,
+    OUTBOXD_HEADER_NUMBER,
+    OUTBOXD_HEADER_BOOLEAN,
+};
+
 /* Text is UTF-8 and comes from the application: escape or refuse whatever your protocol cannot carry. */
 typedef struct outboxd_event {
     const char *id; /* The same on every attempt. Pass it on, so that receivers can drop duplicates. */
@@ -50,11 +58,13 @@ typedef struct outboxd_event {
     outboxd_bytes payload; /* Opaque. Absent: an empty body, or a tombstone. */
     const outboxd_header *headers;
     size_t header_count;
-    int64_t created_at_us;  /* Since the Unix epoch. */
-    uint32_t attempts;      /* Attempts spent so far. */
-    bool payload_is_binary; /* It came from a bytea column, and need not be UTF-8. */
-    bool may_have_arrived;  /* An earlier send had no clear answer. Survives crashes only with `looks_up`. */
-    bool follows;           /* The event given to `send` just before has the same key; see `key_depth`. */
+    int64_t created_at_us;       /* Since the Unix epoch. */
+    uint32_t attempts;           /* Attempts spent so far. */
+    bool payload_is_binary;      /* It came from a bytea column, and need not be UTF-8. */
+    bool may_have_arrived;       /* An earlier send had no clear answer. Survives crashes only with `looks_up`. */
+    bool follows;                /* The event given to `send` just before has the same key; see `key_depth`. */
+    bool key_is_hex;             /* The key's bytes are no text, so `key` spells them: \x, then two digits a byte. */
+    const uint8_t *header_types; /* An OUTBOXD_HEADER_* for each header, or NULL if all are text. */
 } outboxd_event;
 
 /* ---- Verdicts ---- */
@@ -79,6 +89,12 @@ typedef struct outboxd_result {
     int64_t retry_after_ms;
     bool may_have_arrived;  /* Not confirmed, yet the destination may have acted on it. */
     bool destination_alive; /* Failed, in a way that rules out an outage (an unknown topic, say). */
+    /* Rejected, by an answer that a broken gateway would give to every event (a bare 400). A few of these in a row
+     * make dead letters; more are waited out as an outage. */
+    bool may_be_outage;
+    /* Unavailable, because the credentials were refused. Repeating that can lock an account, so the breaker opens at
+     * once, and its waits grow to minutes. */
+    bool login_refused;
 } outboxd_result;
 
 /* ---- Options ---- */

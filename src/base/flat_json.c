@@ -1,5 +1,7 @@
 #include "base/flat_json.h"
 
+#include <outboxd/plugin.h>
+
 typedef struct {
     const char *at, *end;
 } Input;
@@ -88,7 +90,15 @@ static bool copy_other_value(Input *in, GString *out)
     return end > start;
 }
 
-static int read_members(Input *in, GString *pairs)
+static char type_of_unquoted(const char *value)
+{
+    if (g_str_equal(value, "true") || g_str_equal(value, "false"))
+        return OUTBOXD_HEADER_BOOLEAN;
+    bool is_number = g_ascii_isdigit(value[*value == '-']) && !value[strspn(value, "0123456789+-.eE")];
+    return is_number ? OUTBOXD_HEADER_NUMBER : OUTBOXD_HEADER_TEXT;
+}
+
+static int read_members(Input *in, GString *pairs, GString *types)
 {
     int count = 0;
     if (take(in, "}"))
@@ -102,20 +112,23 @@ static int read_members(Input *in, GString *pairs)
             g_string_truncate(pairs, before);
             continue;
         }
-        if (!(take(in, "\"") ? read_string(in, pairs) : copy_other_value(in, pairs)))
+        size_t value_at = pairs->len;
+        bool is_string = take(in, "\"");
+        if (!(is_string ? read_string(in, pairs) : copy_other_value(in, pairs)))
             return -1;
+        g_string_append_c(types, (char)(is_string ? OUTBOXD_HEADER_TEXT : type_of_unquoted(pairs->str + value_at)));
         g_string_append_c(pairs, '\0');
         count++;
     } while (take(in, ","));
     return take(in, "}") ? count : -1;
 }
 
-int flat_json_pairs(const char *json, size_t size, GString *pairs)
+int flat_json_pairs(const char *json, size_t size, GString *pairs, GString *types)
 {
     Input in = {json, json + size};
     if (memchr(json, '\0', size))
         return -1;
-    int count = take(&in, "{") ? read_members(&in, pairs) : take(&in, "null") - 1;
+    int count = take(&in, "{") ? read_members(&in, pairs, types) : take(&in, "null") - 1;
     skip_space(&in);
     return in.at == in.end ? count : -1;
 }

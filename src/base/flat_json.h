@@ -5,5 +5,5 @@
 #include <stdbool.h>
 
 /* Appends "name\0value\0" to `pairs` for each member that is not null: a string unescaped, anything else as it was
- * written. Returns how many, or -1 unless `json` is an object or null. */
-int flat_json_pairs(const char *json, size_t size, GString *pairs);
+ * written. Appends its OUTBOXD_HEADER_* to `types`. Returns how many, or -1 unless `json` is an object or null. */
+int flat_json_pairs(const char *json, size_t size, GString *pairs, GString *types);

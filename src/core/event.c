@@ -33,6 +33,8 @@ static Event *allocate(const Event *state, const outboxd_event *view)
 {
     size_t size = sizeof(Event) + view->header_count * sizeof(outboxd_header) + text_size(view->id) +
                   text_size(view->topic) + text_size(view->type) + view->key.size + 1 + view->payload.size + 1;
+    if (view->header_types)
+        size += view->header_count + 1;
     for (size_t i = 0; i < view->header_count; i++)
         size += text_size(view->headers[i].name) + text_size(view->headers[i].value);
 
@@ -51,6 +53,8 @@ static Event *allocate(const Event *state, const outboxd_event *view)
         headers[i].name = copy_text(&space, view->headers[i].name);
         headers[i].value = copy_text(&space, view->headers[i].value);
     }
+    outboxd_bytes types = {(const char *)view->header_types, view->header_count};
+    event->view.header_types = (const uint8_t *)copy_bytes(&space, types).data;
     event->view.payload = copy_bytes(&space, view->payload);
     event->key_hash = event->view.key.data ? g_str_hash(event->view.key.data) : 0;
     return event;
@@ -85,6 +89,8 @@ void event_set_answer(Event *event, const outboxd_result *result)
         .response = result->response.data ? g_bytes_new(result->response.data, result->response.size) : NULL,
         .retry_after = CLAMP(result->retry_after_ms, 0, LONGEST_RETRY_AFTER_MS) * MILLISECOND,
         .destination_alive = result->destination_alive,
+        .may_be_outage = result->may_be_outage,
+        .login_refused = result->login_refused,
     };
 }
 

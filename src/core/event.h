@@ -15,7 +15,7 @@ typedef struct {
     char *summary;
     GBytes *response;
     Micros retry_after;
-    bool destination_alive;
+    bool destination_alive, may_be_outage, login_refused;
 } Answer;
 
 /* Where the row lies, in PostgreSQL's binary formats: the quickest way back to it. */

@@ -117,6 +117,7 @@ static Event *lay_out(Layout *layout, Event *event)
         add_header(layout, "content-type", view.payload_is_binary ? "application/octet-stream" : "application/json");
     view.headers = (outboxd_header *)layout->headers->data;
     view.header_count = layout->headers->len;
+    view.header_types = NULL;
     return event_reshape(event, &view);
 }
 

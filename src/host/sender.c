@@ -113,7 +113,13 @@ static void on_done(const outboxd_host *host, const outboxd_event *view, const o
                &(outboxd_result){
                    .verdict = VERDICT_CANCELLED, .summary = "the send was cancelled", .may_have_arrived = true});
     else
-        answer(sender, event, result);
+        answer(sender, event,
+               sender->plugin->abi_minor > 0
+                   ? result
+                   : &(outboxd_result){result->verdict, result->summary, result->response, result->retry_after_ms,
+                                       result->may_have_arrived,
+                                       .destination_alive =
+                                           result->destination_alive}); /* In ABI 1.0, what follows is padding. */
 }
 
 static void interrupt_plugin(void *owner)

@@ -193,6 +193,7 @@ Outbox *adoption_outbox(const Adoption *adoption)
         .uuid = mapping->sql.uuid,
         .foreign_id = mapping->sql.foreign_id,
         .key = mapping->sql.key,
+        .key_is_hex = mapping->key && mapping->key->kind == COLUMN_BYTES ? "true" : NULL,
         .type = mapping->sql.type,
         .payload = mapping->sql.payload,
         .payload_bytes = mapping->sql.payload_bytes,

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define BEGIN "BEGIN ISOLATION LEVEL READ COMMITTED"
+#define CONFINE_NAMES "SELECT pg_catalog.set_config('search_path', '" OWN_SEARCH_PATH "', true)"
 /* The server's own timeout comes first, with a better message. */
 #define SILENCE_MARGIN (250 * MILLISECOND)
 
@@ -25,7 +26,7 @@ struct Db {
 
 static void add_setting(GString *calls, GString *statements, const char *name, int value)
 {
-    g_string_append_printf(calls, ", set_config('%s', '%d', true)", name, value);
+    g_string_append_printf(calls, ", pg_catalog.set_config('%s', '%d', true)", name, value);
     g_string_append_printf(statements, "SET LOCAL %s = %d; ", name, value);
 }
 
@@ -34,9 +35,10 @@ static void compose_settings(Db *db)
 {
     static const char *const other_plans[] = {"enable_seqscan", "enable_bitmapscan", "enable_sort",
                                               "max_parallel_workers_per_gather"};
-    GString *calls = g_string_new("SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN "
-                                  "set_config('synchronous_commit', 'on', true) END");
-    GString *statements = g_string_new(BEGIN "; ");
+    GString *calls = g_string_new(
+        CONFINE_NAMES ", CASE WHEN pg_catalog.current_setting('synchronous_commit') "
+                      "OPERATOR(pg_catalog.=) 'off' THEN pg_catalog.set_config('synchronous_commit', 'on', true) END");
+    GString *statements = g_string_new(BEGIN "; SET LOCAL search_path = " OWN_SEARCH_PATH "; ");
     add_setting(calls, statements, "row_security", false);
     add_setting(calls, statements, "jit", false);
     int timeout_ms = (int)MIN(db->options.timeout / MILLISECOND, INT32_MAX);
@@ -46,7 +48,7 @@ static void compose_settings(Db *db)
     for (size_t i = 0; db->options.by_index && i < G_N_ELEMENTS(other_plans); i++)
         add_setting(calls, statements, other_plans[i], 0);
     if (db->options.only_stores)
-        g_string_printf(calls, "SET LOCAL statement_timeout = %d", timeout_ms);
+        g_string_printf(calls, CONFINE_NAMES ", pg_catalog.set_config('statement_timeout', '%d', true)", timeout_ms);
     db->settings = g_string_free(calls, false);
     db->preamble = g_strconcat(BEGIN "; ", db->settings, "; ", NULL);
     db->reading_preamble = g_string_free(statements, false);

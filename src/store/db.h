@@ -10,6 +10,10 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGresult, PQclear)
 
+/* Where our statements look names up. On the role's own path, anyone who may create a function in `public` could have
+ * it called in place of PostgreSQL's, and so run code as our role. */
+#define OWN_SEARCH_PATH "pg_catalog, pg_temp"
+
 typedef struct Db Db;
 
 typedef struct {

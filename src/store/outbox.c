@@ -12,6 +12,7 @@ static const OutboxShape native_shape = {
     .uuid = "e.id",
     .foreign_id = "e.foreign_id",
     .key = "e.key",
+    .key_is_hex = "e.key_is_hex",
     .type = "e.type",
     .payload = "e.payload",
     .payload_bytes = "e.payload_bytes",
@@ -51,6 +52,7 @@ Outbox *outbox_new(const Section *section, const OutboxShape *shape)
     define(outbox, "uuid", shape->uuid, "NULL::uuid");
     define(outbox, "foreign_id", shape->foreign_id, "NULL::text");
     define(outbox, "key", shape->key, "NULL::text");
+    define(outbox, "key_is_hex", shape->key_is_hex, "NULL::boolean");
     define(outbox, "type", shape->type, "NULL::text");
     define(outbox, "payload", shape->payload, "NULL::text");
     define(outbox, "payload_bytes", shape->payload_bytes, "NULL::bytea");

@@ -16,6 +16,7 @@ typedef struct {
     const char *uuid;                           /* uuid: the event's id, unless */
     const char *foreign_id;                     /* text */
     const char *key, *type, *payload, *headers; /* text */
+    const char *key_is_hex;                     /* boolean: the key spells a bytea, as \x and hex digits */
     const char *payload_bytes;                  /* bytea */
     const char *created_at, *next_attempt_at;   /* timestamptz */
     const char *attempts;                       /* integer */

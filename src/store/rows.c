@@ -13,6 +13,7 @@ typedef enum {
     FOREIGN_ID,
     TOPIC,
     KEY,
+    KEY_IS_HEX,
     TYPE,
     PAYLOAD,
     PAYLOAD_BYTES,
@@ -39,18 +40,23 @@ enum {
 
 /* 0 where any size will do. */
 static const uint8_t fixed_sizes[COLUMNS] = {
-    [SEQ] = 8,           [CTID] = 6,       [XMIN] = 4,      [UUID] = UUID_BYTES,    [CREATED_AT] = 8,
-    [ATTEMPTS] = 4,      [WAIT] = 8,       [DOUBT_AGE] = 8, [MAY_HAVE_ARRIVED] = 1, [FIRST_ATTEMPT] = 8,
-    [FAILED_BEFORE] = 1, [NEEDS_TOKEN] = 1};
+    [SEQ] = 8,        [CTID] = 6,          [XMIN] = 4,       [UUID] = UUID_BYTES,    [CREATED_AT] = 8,
+    [ATTEMPTS] = 4,   [WAIT] = 8,          [DOUBT_AGE] = 8,  [MAY_HAVE_ARRIVED] = 1, [FIRST_ATTEMPT] = 8,
+    [KEY_IS_HEX] = 1, [FAILED_BEFORE] = 1, [NEEDS_TOKEN] = 1};
 
 void row_decoder_init(RowDecoder *decoder, const Policy *policy, Micros now)
 {
-    *decoder = (RowDecoder){policy, now, false, g_string_new(NULL), g_array_new(false, false, sizeof(outboxd_header))};
+    *decoder = (RowDecoder){.policy = policy,
+                            .now = now,
+                            .text = g_string_new(NULL),
+                            .header_types = g_string_new(NULL),
+                            .headers = g_array_new(false, false, sizeof(outboxd_header))};
 }
 
 void row_decoder_fini(RowDecoder *decoder)
 {
     g_string_free(decoder->text, true);
+    g_string_free(decoder->header_types, true);
     g_array_unref(decoder->headers);
 }
 
@@ -106,7 +112,8 @@ static bool read_headers(RowDecoder *decoder, outboxd_bytes json, outboxd_event 
 {
     if (!json.size)
         return true;
-    int count = flat_json_pairs(json.data, json.size, g_string_truncate(decoder->text, 0));
+    GString *types = g_string_truncate(decoder->header_types, 0);
+    int count = flat_json_pairs(json.data, json.size, g_string_truncate(decoder->text, 0), types);
     g_array_set_size(decoder->headers, MAX(count, 0));
     outboxd_header *headers = (outboxd_header *)decoder->headers->data;
     const char *text = decoder->text->str;
@@ -114,10 +121,29 @@ static bool read_headers(RowDecoder *decoder, outboxd_bytes json, outboxd_event 
         headers[i].name = text;
         headers[i].value = text += strlen(text) + 1;
         text += strlen(text) + 1;
+        if (types->str[i] != OUTBOXD_HEADER_TEXT)
+            view->header_types = (const uint8_t *)types->str;
     }
     view->headers = headers;
     view->header_count = decoder->headers->len;
     return count >= 0;
+}
+
+/* A key from a bytea column comes as \x and hex digits. If its bytes are text, it is that text. Returns them, to free.
+ */
+static char *decode_key(outboxd_event *view)
+{
+    if (view->key.size < 2)
+        return NULL;
+    size_t size = view->key.size / 2 - 1;
+    char *bytes = g_malloc(size + 1);
+    const char *digits = view->key.data + 2;
+    for (size_t i = 0; i < size; i++, digits += 2)
+        bytes[i] = (char)((g_ascii_xdigit_value(digits[0]) & 15) << 4 | (g_ascii_xdigit_value(digits[1]) & 15));
+    view->key_is_hex = !g_utf8_validate_len(bytes, size, NULL);
+    if (!view->key_is_hex)
+        view->key = (outboxd_bytes){bytes, size};
+    return bytes;
 }
 
 static Micros sane_time(int64_t value)
@@ -156,6 +182,7 @@ static Event *build_event(RowDecoder *decoder, const outboxd_bytes *fields, unsi
         .created_at_us =
             fields[CREATED_AT].data ? sane_time(read_64(fields[CREATED_AT])) + POSTGRES_EPOCH : decoder->now,
     };
+    g_autofree char *key_bytes = read_flag(fields[KEY_IS_HEX]) ? decode_key(&view) : NULL;
     bool has_valid_headers = read_headers(decoder, fields[HEADERS], &view);
     Event *event = event_new(&view);
     event->seq = read_64(fields[SEQ]);

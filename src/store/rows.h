@@ -8,7 +8,7 @@ typedef struct {
     const Policy *policy;
     Micros now;
     bool started; /* The stream's header is behind us. */
-    GString *text;
+    GString *text, *header_types;
     GArray *headers;
 } RowDecoder;
 

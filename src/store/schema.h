@@ -4,7 +4,7 @@
 #include "store/db.h"
 
 enum {
-    SCHEMA_VERSION = 1
+    SCHEMA_VERSION = 2
 };
 
 /* 0 if there is no schema yet; -1 on error, which includes a schema that this program may not use. */

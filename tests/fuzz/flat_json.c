@@ -7,7 +7,9 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autoptr(GString) pairs = g_string_new(NULL);
-    int count = flat_json_pairs((const char *)data, size, pairs);
+    g_autoptr(GString) types = g_string_new(NULL);
+    int count = flat_json_pairs((const char *)data, size, pairs, types);
+    g_assert_true(count < 0 || types->len == (size_t)count);
     json_t *expected =
         memchr(data, 0, size) ? NULL : json_loadb((const char *)data, size, JSON_REJECT_DUPLICATES, NULL);
     if (json_is_object(expected)) {

@@ -1,3 +1,3 @@
 -- The columns that rows.c decodes.
-{seq}::bigint, e.ctid, e.xmin, {uuid}, {foreign_id}, {topic}, {key}, {type}, {payload}, {payload_bytes}, {headers},
+{seq}::bigint, e.ctid, e.xmin, {uuid}, {foreign_id}, {topic}, {key}, {key_is_hex}, {type}, {payload}, {payload_bytes}, {headers},
 {created_at}

@@ -1,0 +1,1 @@
+-- Version 2: which columns made up the events of each of the application's tables.

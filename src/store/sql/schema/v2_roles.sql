@@ -1,0 +1,1 @@
+-- Version 2: what the roles of version 1 gain and lose.
