@@ -8,6 +8,5 @@ typedef int64_t Micros;
 #define SECOND (1000 * MILLISECOND)
 #define NEVER INT64_MAX
 
-/* Never jumps, and keeps counting through a suspend. It starts at the wall clock's time, so that stored readings
- * are roughly comparable between relays. */
+/* Never jumps, and keeps counting through a suspend. It starts at the wall clock's time. */
 Micros clock_now(void);

@@ -31,7 +31,7 @@ typedef struct Route Route;
 struct Event {
     outboxd_event view; /* First, so that a plugin's pointer leads back here. */
     int64_t seq;
-    Micros first_attempt_at; /* 0 if never tried. */
+    Micros first_failure_at; /* By the database's clock; 0 if it never failed. */
     Micros not_before;
     const char *defect; /* Static text: why it cannot be sent at all. */
     Answer *answer;
@@ -42,6 +42,7 @@ struct Event {
     bool parked;        /* It has a row in outboxd.parked. */
     bool failed_before; /* It has counted toward the breaker once. */
     bool needs_token;   /* Sending it is a retry within the budget. */
+    bool was_spared;    /* Its last rejection was taken for an outage. */
     bool put_back;      /* An outage has sent it back to its queue. */
 
     uint32_t epoch; /* The window's own, like the links below. */

@@ -6,12 +6,18 @@ Micros failure_backoff(const Policy *policy, uint32_t attempts, GRand *random)
     return (Micros)(g_rand_double(random) * MIN(ceiling, (double)policy->backoff_cap));
 }
 
-/* With little traffic, an outage looks like a bad event: only a confirm of another event tells them apart. */
+static void note_failure(Event *event, Gate *gate, Micros now)
+{
+    if (!event->first_failure_at)
+        event->first_failure_at = gate->new_failure_at = now + gate->clock_offset;
+}
+
+/* With little traffic, an outage looks like a bad event: only a confirm of a later send tells them apart. */
 static bool is_exhausted(const Event *event, const Gate *gate, Micros now)
 {
     return event->view.attempts >= gate->policy->max_attempts &&
-           (event->answer->destination_alive || gate->last_confirm_at > event->first_attempt_at ||
-            now - event->first_attempt_at >= gate->policy->retry_for);
+           (event->answer->destination_alive || gate_was_alive_since(gate, event->first_failure_at) ||
+            now + gate->clock_offset - event->first_failure_at >= gate->policy->retry_for);
 }
 
 /* Once for each event. But a breaker starts closed, so one that last failed under an open breaker counts again after a
@@ -28,6 +34,7 @@ static Fate judge_failed(Event *event, Gate *gate, bool was_charged, GRand *rand
     else
         gate_on_failure(gate, now, counts_toward_breaker(event, gate, was_charged));
     event->failed_before = true;
+    note_failure(event, gate, now);
     Micros delay = failure_backoff(gate->policy, event->view.attempts, random);
     if (gate->tripped)
         return (Fate){FATE_WAIT, "failed", delay};
@@ -36,9 +43,29 @@ static Fate judge_failed(Event *event, Gate *gate, bool was_charged, GRand *rand
     return (Fate){is_exhausted(event, gate, now) ? FATE_DEAD : FATE_WAIT, "failed", delay};
 }
 
+/* A gateway that answers 400 to everything must not turn the backlog into dead letters. An event that was spared for
+ * that reason becomes one after all if it is rejected again once the destination has shown life. */
+static Fate judge_rejected(Event *event, Departure departure, Gate *gate, GRand *random, Micros now)
+{
+    bool is_proven_bad = event->was_spared && gate_was_alive_since(gate, event->first_failure_at);
+    if (event->answer->may_be_outage && !is_proven_bad) {
+        gate_on_failure(gate, now, true);
+        if (gate_on_rejected(gate, departure)) {
+            event->first_failure_at = event->was_spared ? event->first_failure_at : 0;
+            note_failure(event, gate, now);
+            return (Fate){FATE_WAIT, "rejected", failure_backoff(gate->policy, 0, random)};
+        }
+    }
+    event->view.attempts++;
+    return (Fate){FATE_DEAD, "rejected", 0};
+}
+
 static Fate judge_unavailable(Event *event, Gate *gate, GRand *random, Micros now)
 {
-    gate_on_failure(gate, now, true);
+    if (event->answer->login_refused)
+        gate_on_login_refused(gate, now);
+    else
+        gate_on_failure(gate, now, true);
     /* While other events keep the breaker closed, nothing else would slow down one that always gets this verdict. */
     if (!gate->tripped && (event->put_back || event->parked))
         return (Fate){FATE_WAIT, "unavailable", failure_backoff(gate->policy, 0, random)};
@@ -46,14 +73,13 @@ static Fate judge_unavailable(Event *event, Gate *gate, GRand *random, Micros no
     return (Fate){FATE_REQUEUE, "unavailable", 0};
 }
 
-static Fate judge_verdict(Event *event, Gate *gate, GRand *random, Micros now)
+static Fate judge_verdict(Event *event, Departure departure, Gate *gate, GRand *random, Micros now)
 {
     bool was_charged = event->needs_token;
     event->needs_token = false;
     switch (event->verdict) {
     case OUTBOXD_REJECTED:
-        event->view.attempts++;
-        return (Fate){FATE_DEAD, "rejected", 0};
+        return judge_rejected(event, departure, gate, random, now);
     case OUTBOXD_FAILED:
         return judge_failed(event, gate, was_charged, random, now);
     case OUTBOXD_UNAVAILABLE:
@@ -69,9 +95,9 @@ static Fate judge_verdict(Event *event, Gate *gate, GRand *random, Micros now)
     }
 }
 
-Fate failure_judge(Event *event, Gate *gate, GRand *random, Micros now)
+Fate failure_judge(Event *event, Departure departure, Gate *gate, GRand *random, Micros now)
 {
-    Fate fate = judge_verdict(event, gate, random, now);
+    Fate fate = judge_verdict(event, departure, gate, random, now);
     /* A throttle's too: the gate's wait ends with this relay, and the event's request may outlast it. */
     fate.delay = MAX(fate.delay, event->answer->retry_after);
     /* Only the database can carry a doubt past a rewind or a restart. */

@@ -17,7 +17,7 @@ typedef struct {
 } Fate;
 
 /* For the verdict of a send: tells the gate, and charges the event what it should pay. */
-Fate failure_judge(Event *event, Gate *gate, GRand *random, Micros now);
+Fate failure_judge(Event *event, Departure departure, Gate *gate, GRand *random, Micros now);
 /* Before a send: FATE_REQUEUE if the event may go. Otherwise its answer says why not. */
 Fate failure_screen(Event *event, const Policy *policy, Micros now);
 

@@ -4,6 +4,16 @@
 
 /* Sends are spaced evenly. Timers are not exact, so this much unused allowance is kept. */
 #define RATE_SLACK_SECONDS 0.005
+/* Each relay knows the database's clock only so well; see core/lease.c. */
+#define CLOCK_MARGIN SECOND
+
+/* With the default cooldowns, a refused login is tried again after 5, 20, 80 and 320 seconds, then every ten minutes.
+ */
+enum {
+    FIRST_LOGIN_WAIT = 5,
+    LOGIN_WAIT_GROWTH = 4,
+    LONGEST_LOGIN_WAIT = 20
+};
 
 void gate_init(Gate *gate, const Policy *policy, Micros now)
 {
@@ -71,7 +81,7 @@ Micros gate_opens_at(const Gate *gate, Micros now, bool for_retry)
     return at;
 }
 
-void gate_on_sent(Gate *gate, uint32_t count, bool is_retry)
+Departure gate_on_sent(Gate *gate, uint32_t count, bool is_retry, Micros now)
 {
     gate->in_flight += count;
     if (gate->policy->rate_limit > 0)
@@ -80,6 +90,7 @@ void gate_on_sent(Gate *gate, uint32_t count, bool is_retry)
         gate->probes++;
     else if (is_retry)
         gate->retry_tokens--;
+    return (Departure){now, ++gate->departures};
 }
 
 void gate_on_answered(Gate *gate)
@@ -92,14 +103,22 @@ void gate_on_alive(Gate *gate)
     gate->tripped = false;
     gate->has_seen_life = true;
     gate->failures = 0;
-    gate->cooldown = 0;
+    gate->cooldown = gate->login_wait = 0;
     if (gate->ramp < gate->policy->max_in_flight)
         gate->ramp++;
 }
 
-void gate_on_confirmed(Gate *gate, Micros now)
+void gate_on_confirmed(Gate *gate, Departure departure, Micros now)
 {
-    gate_on_alive(gate);
+    /* A send from before the breaker opened is only a reason to probe at once. */
+    if (gate->tripped && departure.number <= gate->tripped_after)
+        gate->probe_at = gate->probes ? gate->probe_at : now;
+    else
+        gate_on_alive(gate);
+    if (departure.number > gate->first_rejection)
+        gate->rejections = 0;
+    gate->alive_at = MAX(gate->alive_at, departure.at + gate->clock_offset);
+    gate->new_failure_at = 0;
     gate->last_confirm_at = now;
     earn_retry_tokens(gate, gate->policy->budget_ratio);
 }
@@ -110,18 +129,59 @@ static Micros next_cooldown(Gate *gate)
     return gate->cooldown;
 }
 
+static void trip(Gate *gate)
+{
+    gate->tripped = true;
+    gate->tripped_after = gate->departures;
+    gate->ramp = 1;
+    gate->probes = 0;
+}
+
+/* Sends from before the breaker opened say nothing new; a probe does. */
+static bool is_probing(const Gate *gate, Micros now)
+{
+    return gate->probes > 0 && now >= gate->probe_at;
+}
+
 void gate_on_failure(Gate *gate, Micros now, bool counts)
 {
     if (gate->tripped) {
-        /* Sends from before the breaker opened say nothing new; a probe does. */
-        if (gate->probes > 0 && now >= gate->probe_at)
+        if (is_probing(gate, now))
             gate->probe_at = now + next_cooldown(gate);
     } else if (counts && ++gate->failures >= gate->policy->breaker_threshold) {
-        gate->tripped = true;
-        gate->ramp = 1;
-        gate->probes = 0;
+        trip(gate);
         gate->probe_at = now + next_cooldown(gate);
     }
+}
+
+static Micros times(Micros time, int factor)
+{
+    return MIN(time, NEVER / 4 / factor) * factor;
+}
+
+void gate_on_login_refused(Gate *gate, Micros now)
+{
+    if (!gate->tripped)
+        trip(gate);
+    else if (!is_probing(gate, now))
+        return;
+    Micros wait =
+        MAX(times(gate->login_wait, LOGIN_WAIT_GROWTH), times(gate->policy->breaker_cooldown, FIRST_LOGIN_WAIT));
+    gate->login_wait = MIN(wait, times(gate->policy->breaker_cooldown_max, LONGEST_LOGIN_WAIT));
+    gate->probe_at = now + gate->login_wait;
+}
+
+bool gate_on_rejected(Gate *gate, Departure departure)
+{
+    gate->first_rejection = gate->rejections ? MIN(gate->first_rejection, departure.number) : departure.number;
+    gate->rejections += gate->rejections < gate->policy->breaker_threshold;
+    return gate->rejections >= gate->policy->breaker_threshold;
+}
+
+void gate_resume_rejections(Gate *gate)
+{
+    if (!gate->has_seen_life)
+        gate->rejections = gate->policy->breaker_threshold;
 }
 
 void gate_on_throttled(Gate *gate, Micros now, Micros retry_after)
@@ -134,8 +194,20 @@ void gate_on_throttled(Gate *gate, Micros now, Micros retry_after)
 
 void gate_end_waits(Gate *gate)
 {
-    gate->probe_at = gate->throttled_until = gate->cooldown = 0;
+    gate->probe_at = gate->throttled_until = gate->cooldown = gate->login_wait = 0;
     gate->retry_tokens = gate->policy->budget_burst;
+}
+
+void gate_learn_of_life(Gate *gate, Micros alive_at, Micros now)
+{
+    /* One that lies ahead is from before the database's clock was set back. */
+    if (alive_at - CLOCK_MARGIN <= now + gate->clock_offset)
+        gate->alive_at = MAX(gate->alive_at, alive_at - CLOCK_MARGIN);
+}
+
+bool gate_was_alive_since(const Gate *gate, Micros time)
+{
+    return gate->alive_at >= MAX(time, gate->new_failure_at);
 }
 
 bool gate_is_recovering(const Gate *gate)

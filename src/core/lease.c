@@ -5,10 +5,11 @@
 /* Heartbeats also bring operators' orders, so even a long lease has one a second. */
 #define LONGEST_INTERVAL SECOND
 #define HURRIED_INTERVAL (100 * MILLISECOND)
+#define CLOCK_SLACK (100 * MILLISECOND)
 
 void lease_init(Lease *lease, Micros duration)
 {
-    *lease = (Lease){.duration = duration};
+    *lease = (Lease){.duration = duration, .clock_offset = lease->clock_offset};
 }
 
 Lanes lease_usable(const Lease *lease, Micros now)
@@ -32,8 +33,18 @@ static Micros usual_interval(const Lease *lease)
     return MIN(lease->duration / 5, LONGEST_INTERVAL);
 }
 
-void lease_on_renewed(Lease *lease, Micros now, Lanes owned, int share)
+/* The database read its clock at some moment of the heartbeat. The offset stays as it is unless that proves it wrong,
+ * so that one relay's readings keep their order. */
+static void follow_database_clock(Lease *lease, Micros now, Micros database_time)
 {
+    Micros least = database_time - now, most = database_time - lease->beat_started_at;
+    if (!lease->clock_offset || lease->clock_offset < least - CLOCK_SLACK || lease->clock_offset > most + CLOCK_SLACK)
+        lease->clock_offset = least;
+}
+
+void lease_on_renewed(Lease *lease, Micros now, Micros database_time, Lanes owned, int share)
+{
+    follow_database_clock(lease, now, database_time);
     lease->joined = true;
     lease->kept = (lease->kept & owned) | (owned & ~lease->owned);
     lease->owned = owned;

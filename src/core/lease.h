@@ -17,13 +17,15 @@ typedef struct {
     Lanes owned;
     Lanes kept; /* Of those, the ones that it is not giving up. */
     Micros beat_started_at, next_beat_at, send_until;
+    Micros clock_offset; /* The database's clock less the relay's, as heartbeats have shown it. */
 } Lease;
 
+/* `lease` is zeroed, or one that has ended. */
 void lease_init(Lease *lease, Micros duration);
 
 /* The lanes that routes may read and send now. */
 Lanes lease_usable(const Lease *lease, Micros now);
 /* Starts a heartbeat; returns the lanes to hold on to. `settled`: nothing of a lane that is not kept is in hand. */
 Lanes lease_begin_beat(Lease *lease, Micros now, bool settled);
-void lease_on_renewed(Lease *lease, Micros now, Lanes owned, int share);
+void lease_on_renewed(Lease *lease, Micros now, Micros database_time, Lanes owned, int share);
 void lease_on_failed(Lease *lease, Micros now);

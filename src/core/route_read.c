@@ -223,6 +223,11 @@ static void on_review(Route *route, Read *review, bool is_void, Micros now)
     if (is_void)
         return;
     route->any_parked = review->any_parked;
+    for (unsigned i = 0; i < review->events->len; i++) {
+        const Event *event = review->events->pdata[i];
+        if (event->was_spared && !gate_was_alive_since(route->gate, event->first_failure_at))
+            gate_resume_rejections(route->gate);
+    }
     accept_events(route, review);
 }
 

@@ -65,12 +65,10 @@ static uint32_t send_run(Route *route, KeyQueue *key, uint32_t most, Micros now,
     do {
         event->route = route;
         event->view.follows = key->sent++ > 0;
-        if (!event->first_attempt_at)
-            event->first_attempt_at = now;
         g_ptr_array_add(sends, event);
         event = event->next;
     } while (key->sent < most && can_follow(event, key->head, now));
-    gate_on_sent(route->gate, key->sent, key->head->needs_token);
+    key->departure = gate_on_sent(route->gate, key->sent, key->head->needs_token, now);
     return key->unanswered = key->sent;
 }
 
@@ -93,7 +91,7 @@ void route_take_sends(Route *route, Micros now, GPtrArray *sends)
 static void on_run_broken(Route *route, KeyQueue *key, uint32_t unconfirmed, Micros now)
 {
     Event *head = key->head;
-    Fate fate = failure_judge(head, route->gate, route->random, now);
+    Fate fate = failure_judge(head, key->departure, route->gate, route->random, now);
     route->observer(route->owner, head, &fate);
     if (fate.kind != FATE_REQUEUE) {
         park_head(route, key, fate);
@@ -122,7 +120,7 @@ void route_on_verdict(Event *event, Micros now)
     key->sent = 0;
     for (; left > 0 && key->head->verdict == OUTBOXD_CONFIRMED; left--) {
         Event *confirmed = pop_for_settlement(route, key);
-        gate_on_confirmed(route->gate, now);
+        gate_on_confirmed(route->gate, key->departure, now);
         route->observer(route->owner, confirmed, NULL);
         g_ptr_array_add(route->gathering->confirmed, confirmed);
         route->gathering->has_retries |= confirmed->parked;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/event.h"
+#include "core/gate.h"
 
 /* Keys that could send take turns by kind, so that no kind starves another. */
 typedef enum {
@@ -19,6 +20,7 @@ struct KeyQueue {
     uint32_t length;
     uint32_t sent;       /* So many from the head form the run that is out, */
     uint32_t unanswered; /* and so many of those await their verdict. */
+    Departure departure; /* Of that run. */
     uint32_t hash;
     bool spilled;        /* See Spill in route.h. */
     bool parking;        /* One of its events is being parked, so no other may enter. */

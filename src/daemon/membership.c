@@ -18,7 +18,8 @@ static bool run_beat(void *owner, Db *db, GError **error)
 static void accept_heartbeat(Membership *membership, Heartbeat *heartbeat)
 {
     Mandate *mandate = &membership->mandate;
-    lease_on_renewed(&membership->lease, clock_now(), heartbeat->owned, heartbeat->share);
+    lease_on_renewed(&membership->lease, clock_now(), heartbeat->database_time, heartbeat->owned, heartbeat->share);
+    mandate->clock_offset = membership->lease.clock_offset;
     mandate->refreshes = heartbeat->refreshes;
     mandate->retries = heartbeat->retries;
     json_decref(mandate->transports);
@@ -110,14 +111,16 @@ static void describe_relay(Heartbeat *heartbeat, const Pipeline *pipeline, Micro
 {
     json_t *report = json_pack("{ss s{}}", "version", PACKAGE_VERSION, "transports");
     pipeline_report(pipeline, report, now);
-    json_t *confirms = json_object(), *transport;
+    json_t *seen = json_object(), *transport;
     const char *name;
     json_object_foreach (json_object_get(report, "transports"), name, transport)
-        json_object_set(confirms, name, json_object_get(transport, "last_confirm_us"));
+        json_object_set_new(seen, name,
+                            json_pack("{sO sO}", "alive_us", json_object_get(transport, "last_confirm_us"), "looks_up",
+                                      json_object_get(transport, "looks_up")));
     /* In ASCII, it suits a database of any encoding. */
     heartbeat->report = json_dumps(report, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
-    heartbeat->confirms = json_dumps(confirms, JSON_COMPACT);
-    json_decref(confirms);
+    heartbeat->transports_seen = json_dumps(seen, JSON_COMPACT);
+    json_decref(seen);
     json_decref(report);
 }
 

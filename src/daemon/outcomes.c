@@ -91,7 +91,7 @@ void outcomes_report(const Transport *transport, json_t *report, Micros now)
                             "breaker", breaker_state_name(gate_breaker(gate, now)),                  //
                             "delivered", (json_int_t)transport->delivered,                           //
                             "in_flight", (json_int_t)gate->in_flight,                                //
-                            "last_confirm_us", (json_int_t)gate->last_confirm_at,                    //
+                            "last_confirm_us", (json_int_t)gate->alive_at,                           //
                             "retry_tokens", gate->retry_tokens,                                      //
                             "next_probe_seconds", gate->tripped ? seconds(gate->probe_at - now) : 0, //
                             "throttled_seconds", seconds(gate->throttled_until - now));

@@ -19,7 +19,8 @@ typedef struct {
     Micros send_until;
     int64_t refreshes, retries; /* See outboxd.orders. */
     json_t *transports;         /* See Heartbeat. */
-    int64_t version;            /* Changes with the three above. */
+    Micros clock_offset;        /* See Lease. */
+    int64_t version;            /* Changes with the four above. */
 } Mandate;
 
 /* Embed it as the first member. Each callback but `free` may be NULL. */

@@ -75,7 +75,8 @@ static void obey_orders(Transport *transport, const Mandate *mandate)
     if (paused != gate->paused)
         log_info(&(LogFields){.transport = transport->name}, paused ? "paused; `outboxd resume` ends that" : "resumed");
     gate->paused = paused;
-    gate->last_confirm_at = MAX(gate->last_confirm_at, json_integer_value(json_object_get(own, "last_confirm_us")));
+    gate->clock_offset = mandate->clock_offset;
+    gate_learn_of_life(gate, member_count(own, "alive_us"), clock_now());
     if (mandate->retries != transport->retries)
         gate_end_waits(gate);
     for (unsigned i = 0; mandate->refreshes != transport->refreshes && i < transport->feeds->len; i++)

@@ -14,7 +14,7 @@ bool heartbeat_send(Db *db, Heartbeat *heartbeat, GError **error)
     params_add_int(&params, (int64_t)heartbeat->keep);
     params_add_bool(&params, heartbeat->wants_lanes);
     params_add_text(&params, heartbeat->report);
-    params_add_text(&params, heartbeat->confirms);
+    params_add_text(&params, heartbeat->transports_seen);
     g_autoptr(PGresult) row = db_query(db, sql_heartbeat, &params, error);
     if (!row || !schema_check_versions(result_int(row, 0, 4, 0), result_int(row, 0, 5, 0), error))
         return false;
@@ -23,13 +23,14 @@ bool heartbeat_send(Db *db, Heartbeat *heartbeat, GError **error)
     heartbeat->refreshes = result_int(row, 0, 2, 0);
     heartbeat->retries = result_int(row, 0, 3, 0);
     heartbeat->transports = json_loads(PQgetvalue(row, 0, 6), 0, NULL);
+    heartbeat->database_time = result_int(row, 0, 7, 0);
     return true;
 }
 
 void heartbeat_clear(Heartbeat *heartbeat)
 {
     g_free(heartbeat->report);
-    g_free(heartbeat->confirms);
+    g_free(heartbeat->transports_seen);
     json_decref(heartbeat->transports);
     *heartbeat = (Heartbeat){0};
 }

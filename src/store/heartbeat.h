@@ -12,13 +12,14 @@ typedef struct {
     int64_t beat;
     Micros lease;
     Lanes keep;
-    char *report;   /* JSON, for `status`. */
-    char *confirms; /* JSON: by transport, the time of the last confirm. */
+    char *report;          /* JSON, for `status`. */
+    char *transports_seen; /* JSON: by transport, {"alive_us", "looks_up"}. See outboxd.transport. */
 
     Lanes owned;
     int share;
+    Micros database_time;
     int64_t refreshes, retries; /* See outboxd.orders. */
-    json_t *transports;         /* By name: {"paused", "last_confirm_us"}. May be NULL. */
+    json_t *transports;         /* By name: {"paused", "alive_us"}. May be NULL. */
 } Heartbeat;
 
 bool heartbeat_send(Db *db, Heartbeat *heartbeat, GError **error);

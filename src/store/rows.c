@@ -25,9 +25,10 @@ typedef enum {
     DOUBT_AGE,
     /* From outboxd.parked: */
     MAY_HAVE_ARRIVED,
-    FIRST_ATTEMPT,
+    FIRST_FAILURE,
     FAILED_BEFORE,
     NEEDS_TOKEN,
+    WAS_SPARED,
     COLUMNS,
 } Column;
 
@@ -40,9 +41,9 @@ enum {
 
 /* 0 where any size will do. */
 static const uint8_t fixed_sizes[COLUMNS] = {
-    [SEQ] = 8,        [CTID] = 6,          [XMIN] = 4,       [UUID] = UUID_BYTES,    [CREATED_AT] = 8,
-    [ATTEMPTS] = 4,   [WAIT] = 8,          [DOUBT_AGE] = 8,  [MAY_HAVE_ARRIVED] = 1, [FIRST_ATTEMPT] = 8,
-    [KEY_IS_HEX] = 1, [FAILED_BEFORE] = 1, [NEEDS_TOKEN] = 1};
+    [SEQ] = 8,        [CTID] = 6,          [XMIN] = 4,        [UUID] = UUID_BYTES,    [CREATED_AT] = 8,
+    [ATTEMPTS] = 4,   [WAIT] = 8,          [DOUBT_AGE] = 8,   [MAY_HAVE_ARRIVED] = 1, [FIRST_FAILURE] = 8,
+    [KEY_IS_HEX] = 1, [FAILED_BEFORE] = 1, [NEEDS_TOKEN] = 1, [WAS_SPARED] = 1};
 
 void row_decoder_init(RowDecoder *decoder, const Policy *policy, Micros now)
 {
@@ -162,9 +163,10 @@ static void read_history(const RowDecoder *decoder, const outboxd_bytes *fields,
         wait = MAX(wait, decoder->policy->timeout - sane_time(read_64(fields[DOUBT_AGE])));
     event->not_before = wait > 0 ? decoder->now + wait : 0;
     event->parked = fields[NEEDS_TOKEN].data != NULL;
-    event->first_attempt_at = read_64(fields[FIRST_ATTEMPT]);
+    event->first_failure_at = read_64(fields[FIRST_FAILURE]);
     event->failed_before = read_flag(fields[FAILED_BEFORE]);
     event->needs_token = read_flag(fields[NEEDS_TOKEN]);
+    event->was_spared = read_flag(fields[WAS_SPARED]);
 }
 
 static Event *build_event(RowDecoder *decoder, const outboxd_bytes *fields, unsigned count)

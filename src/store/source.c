@@ -14,6 +14,7 @@ Source *source_new(Outbox *outbox, const Config *config, const TransportConfig *
     g_hash_table_insert(fragments, "routed", routing_condition(config, transport, outbox_fragment(outbox, "topic")));
     g_hash_table_insert(fragments, "parked_routed", routing_condition(config, transport, "p.topic"));
     g_hash_table_insert(fragments, "holder_routed", routing_condition(config, transport, "h.topic"));
+    g_hash_table_insert(fragments, "looks_up", g_strdup(policy->on_unknown == UNKNOWN_LOOK_UP ? "true" : "false"));
     g_hash_table_insert(fragments, "not_parked", sql_fill(sql_not_parked, fragments, NULL));
 
     const char *reply_inbox = section_text(transport->section, "reply_inbox");

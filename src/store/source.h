@@ -10,7 +10,7 @@ typedef struct {
     bool keeps_delivered;
     const char *reply_inbox;
     /* The outbox's, and {transport}: a literal;  {routed}, {parked_routed}, {holder_routed}: whether row e, parked
-     * row p, parked row h is this transport's;  {not_parked}: a condition on e. */
+     * row p, parked row h is this transport's;  {not_parked}: a condition on e;  {looks_up}: true or false. */
     GHashTable *fragments;
 } Source;
 

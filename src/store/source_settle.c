@@ -103,10 +103,10 @@ static void append_parking(GString *json, const Parking *parking)
     text_append_json(json, event->view.id, strlen(event->view.id));
     g_string_append_printf(json,
                            "\",\"seq\":%" G_GINT64_FORMAT ",\"dead\":%d,\"class\":\"%s\",\"attempts\":%u,"
-                           "\"delay_us\":%" G_GINT64_FORMAT ",\"first_attempt_us\":%" G_GINT64_FORMAT
+                           "\"delay_us\":%" G_GINT64_FORMAT ",\"first_failure_us\":%" G_GINT64_FORMAT
                            ",\"failed_before\":%d,\"needs_token\":%d,\"may_have_arrived\":%d",
                            event->seq, parking->fate.kind == FATE_DEAD, parking->fate.failure_class,
-                           MIN(event->view.attempts, (uint32_t)INT32_MAX), parking->fate.delay, event->first_attempt_at,
+                           MIN(event->view.attempts, (uint32_t)INT32_MAX), parking->fate.delay, event->first_failure_at,
                            event->failed_before, event->needs_token, event->view.may_have_arrived);
     append_base64(json, "error", summary_of(event));
     append_base64(json, "response", response_of(event));

@@ -64,7 +64,7 @@ static bool add_event(Read *read, int64_t seq, size_t *bytes)
         event->parked = true;
         event->view.attempts = row->parked.attempts;
         event->view.may_have_arrived |= row->parked.may_have_arrived;
-        event->first_attempt_at = row->parked.first_attempt_at;
+        event->first_failure_at = row->parked.first_failure_at;
         event->failed_before = row->parked.failed_before;
         event->needs_token = row->parked.needs_token;
     }

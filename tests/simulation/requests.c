@@ -108,7 +108,7 @@ static void on_beat(Request *request)
     } else if (request->failed) {
         lease_on_failed(&relay->lease, world.now);
     } else {
-        lease_on_renewed(&relay->lease, world.now, request->beat.lanes, request->beat.share);
+        lease_on_renewed(&relay->lease, world.now, world.now, request->beat.lanes, request->beat.share);
         for (int i = 0; i < TRANSPORTS; i++) {
             relay->feeds[i].gate.paused = request->paused[i];
             if (request->refreshes != relay->refreshes)
@@ -208,7 +208,7 @@ static bool park(Request *request)
                          .may_have_arrived = event->view.may_have_arrived,
                          .is_unknown = g_str_equal(parking->fate.failure_class, "unknown"),
                          .attempts = event->view.attempts,
-                         .first_attempt_at = event->first_attempt_at,
+                         .first_failure_at = event->first_failure_at,
                          .next_attempt_at = world.now + parking->fate.delay};
         bool found;
         if (!database_park(request->lease_row, event->seq, row, &found))

@@ -39,7 +39,7 @@ typedef struct {
     bool holds, releasing, failed_before, needs_token, may_have_arrived, is_unknown;
     uint64_t first_ticket, last_ticket; /* Of the reviews that saw this version of the row. */
     uint32_t attempts;
-    Micros first_attempt_at, next_attempt_at;
+    Micros first_failure_at, next_attempt_at;
 } ParkedRow;
 
 /* Its seq is its index, from 1. */

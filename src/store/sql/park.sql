@@ -2,12 +2,12 @@
 WITH given AS (
     SELECT seq, id, dead OR was_dead AS dead, was_dead,
            CASE WHEN was_dead AND NOT dead THEN 'skipped' ELSE class END AS class, attempts,
-           first_attempt_us, failed_before, needs_token, may_have_arrived,
+           first_failure_us, failed_before, needs_token, may_have_arrived,
            now() + delay_us * interval '1 microsecond' AS next_attempt_at,
            outboxd.readable(decode(error, 'base64')) AS error, decode(response, 'base64') AS response,
            outboxd.readable(decode(correlation_id, 'base64')) AS correlation_id
     FROM json_to_recordset($2) AS j (seq bigint, id text, dead boolean, class text, attempts integer, delay_us bigint,
-        first_attempt_us bigint, failed_before boolean, needs_token boolean, may_have_arrived boolean, error text,
+        first_failure_us bigint, failed_before boolean, needs_token boolean, may_have_arrived boolean, error text,
         response text, correlation_id text),
         -- An operator who skipped the event meanwhile has the last word, but a replay must know of this attempt.
         LATERAL (SELECT EXISTS (SELECT FROM outboxd.parked p WHERE p.outbox = {outbox} AND p.seq = j.seq
@@ -19,18 +19,18 @@ WITH given AS (
         WHERE {seq} = g.seq AND {id} = g.id AND {pending} OFFSET 0) r
 ), written AS (
     INSERT INTO outboxd.parked AS p (outbox, seq, event_id, topic, key, lane, transport, state, releasing, class, error,
-        response, correlation_id, attempts, first_attempt_us, failed_before, needs_token, may_have_arrived, next_attempt_at)
+        response, correlation_id, attempts, first_failure_us, failed_before, needs_token, may_have_arrived, next_attempt_at)
     SELECT {outbox}, seq, id, topic, key, lane, {transport}, CASE WHEN dead THEN 'dead' ELSE 'waiting' END,
-           dead AND NOT $3, class, error, response, correlation_id, attempts, first_attempt_us, failed_before,
+           dead AND NOT $3, class, error, response, correlation_id, attempts, first_failure_us, failed_before,
            needs_token, may_have_arrived, next_attempt_at
     FROM found
     ON CONFLICT (outbox, seq) DO UPDATE SET
         (event_id, topic, key, lane, transport, state, holds, releasing, class, error, response, correlation_id, attempts,
-         first_attempt_us, failed_before, needs_token, may_have_arrived, parked_at, next_attempt_at) =
+         first_failure_us, failed_before, needs_token, may_have_arrived, parked_at, next_attempt_at, is_replay) =
         (excluded.event_id, excluded.topic, excluded.key, excluded.lane, excluded.transport, excluded.state, true,
          excluded.releasing, excluded.class, excluded.error, excluded.response, excluded.correlation_id, excluded.attempts,
-         excluded.first_attempt_us, excluded.failed_before, excluded.needs_token, excluded.may_have_arrived, now(),
-         excluded.next_attempt_at)
+         excluded.first_failure_us, excluded.failed_before, excluded.needs_token, excluded.may_have_arrived, now(),
+         excluded.next_attempt_at, false)
     WHERE p.state <> 'dead' OR excluded.state = 'dead' OR p.event_id <> excluded.event_id
     RETURNING seq
 ), resolved AS (

@@ -8,8 +8,8 @@ SELECT array_agg(ctid), array_agg(seq), min(seq), EXISTS (SELECT FROM outboxd.pa
            ORDER BY next_attempt_at LIMIT 1) END
 FROM asked;
 
-COPY (SELECT r.*, p.attempts, NULL::bigint, {doubt_age_of_p}, p.may_have_arrived, p.first_attempt_us, p.failed_before,
-             p.needs_token
+COPY (SELECT r.*, p.attempts, NULL::bigint, {doubt_age_of_p}, p.may_have_arrived OR {looks_up} AND p.is_replay,
+             p.first_failure_us, p.failed_before, p.needs_token, p.class = 'rejected' AND NOT p.is_replay
       FROM outboxd.parked p,
            LATERAL (SELECT {row} FROM {table} e WHERE {seq} = p.seq AND {id} = p.event_id AND {pending} OFFSET 0) r
       WHERE p.outbox = {outbox} AND p.state = 'waiting' AND p.next_attempt_at <= now() AND {mine}
