@@ -10,13 +10,14 @@
 typedef struct {
     gboolean print, yes;
     char *url;
-    char **writers, **relays;
+    char **writers, **workers, **relays;
 } InitOptions;
 
 static void init_options_clear(InitOptions *options)
 {
     g_free(options->url);
     g_strfreev(options->writers);
+    g_strfreev(options->workers);
     g_strfreev(options->relays);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(InitOptions, init_options_clear)
@@ -25,6 +26,8 @@ static void append_grants(GString *sql, const InitOptions *options, const GPtrAr
 {
     for (char **role = options->writers; role && *role; role++)
         grants_append_sql(sql, ROLE_WRITER, *role, outboxes);
+    for (char **role = options->workers; role && *role; role++)
+        grants_append_sql(sql, ROLE_WORKER, *role, outboxes);
     for (char **role = options->relays; role && *role; role++)
         grants_append_sql(sql, ROLE_RELAY, *role, outboxes);
 }
@@ -146,6 +149,7 @@ static bool grant(Cli *cli, const InitOptions *options, const Plan *plan, GError
     append_grants(sql, options, plan->outboxes);
     return schema_begin_change(cli->db, error) && db_script(cli->db, sql->str, error) &&
            check_granted(cli, ROLE_WRITER, options->writers, plan, error) &&
+           check_granted(cli, ROLE_WORKER, options->workers, plan, error) &&
            check_granted(cli, ROLE_RELAY, options->relays, plan, error) && db_commit(cli->db, error);
 }
 
@@ -201,7 +205,8 @@ bool command_init(Cli *cli, GError **error)
         {"print", 0, 0, G_OPTION_ARG_NONE, &options.print, "Only print the SQL, for a migration tool", NULL},
         {"yes", 'y', 0, G_OPTION_ARG_NONE, &options.yes, "Alter adopted tables without asking", NULL},
         {"url", 0, 0, G_OPTION_ARG_FILENAME, &options.url, "Connect as another role, such as the owner", "URL"},
-        {"writer", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &options.writers, "Grant what an application needs", "ROLE"},
+        {"writer", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &options.writers, "Let a role publish events", "ROLE"},
+        {"worker", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &options.workers, "Let a role take inbox messages", "ROLE"},
         {"relay", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &options.relays, "Grant what a relay needs", "ROLE"},
         {0}};
     if (!cli_parse(cli, entries, error) || !cli_open(cli, options.url, error))

@@ -9,11 +9,14 @@ typedef struct {
     const char *privileges, *relation;
 } Grant;
 
+static const char *const role_names[] = {[ROLE_RELAY] = "relay", [ROLE_WRITER] = "writer", [ROLE_WORKER] = "worker"};
+
 static const Grant own_grants[] = {
     {ROLE_WRITER, "INSERT", "outboxd.outbox"},
-    {ROLE_WRITER, "SELECT, UPDATE", "outboxd.inbox"},
-    {ROLE_WRITER, "SELECT", "outboxd.inbox_state"},
     {ROLE_WRITER, "INSERT", "outboxd.seen"},
+    {ROLE_WORKER, "SELECT, UPDATE", "outboxd.inbox"},
+    {ROLE_WORKER, "SELECT", "outboxd.inbox_state"},
+    {ROLE_WORKER, "INSERT", "outboxd.seen"},
     {ROLE_RELAY, "SELECT", "outboxd.schema_version"},
     {ROLE_RELAY, EVERY_WRITE, "outboxd.outbox"},
     {ROLE_RELAY, "SELECT", "outboxd.outbox_seq_seq"},
@@ -85,5 +88,5 @@ bool grants_check(Db *db, RoleKind kind, const char *role, const GPtrArray *outb
     role = result_text(missing, 0, 0);
     return fail(error, ERROR_DENIED,
                 "permission denied: the role %s lacks %s; have the owner run `outboxd init --%s %s`", role,
-                result_text(missing, 0, 1), kind == ROLE_RELAY ? "relay" : "writer", role);
+                result_text(missing, 0, 1), role_names[kind], role);
 }

@@ -5,7 +5,8 @@
 
 typedef enum {
     ROLE_RELAY,
-    ROLE_WRITER
+    ROLE_WRITER,
+    ROLE_WORKER
 } RoleKind;
 
 void grants_append_sql(GString *sql, RoleKind kind, const char *role, const GPtrArray *outboxes);
