@@ -16,7 +16,8 @@ tests_unit_test_format_LDADD = $(OUTBOXD_LIBS)
 check_PROGRAMS += tests/simulation/simulation
 TESTS += tests/simulation/simulation
 tests_simulation_simulation_SOURCES = tests/simulation/agenda.c tests/simulation/application.c \
-	tests/simulation/database.c tests/simulation/destination.c tests/simulation/main.c tests/simulation/relay.c \
+	tests/simulation/blame.c tests/simulation/database.c \
+	tests/simulation/destination.c tests/simulation/main.c tests/simulation/relay.c \
 	tests/simulation/relay.h tests/simulation/requests.c tests/simulation/world.h
 tests_simulation_simulation_CPPFLAGS = $(OUTBOXD_CPPFLAGS)
 tests_simulation_simulation_LDADD = $(OUTBOXD_LIBS)

@@ -11,6 +11,7 @@ typedef enum {
     ERROR_BUSY,        /* The database gave up for want of time, a lock or room; waiting may help. */
     ERROR_DENIED,      /* A grant is missing. */
     ERROR_SCHEMA,      /* A table, column or schema version is not what we need; waiting will not help. */
+    ERROR_TABLE,       /* One outbox's table has changed, or is unfit to be read; the others can go on. */
     ERROR_FENCED,      /* This relay's lease was taken over. */
 } ErrorCode;
 

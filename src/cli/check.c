@@ -65,6 +65,13 @@ static bool check_tables(Checkup *checkup, GError **error)
     if (!setup_resolve(checkup->setup, checkup->db, error))
         return false;
     print_ok("the schema and the tables are ready, and the role has the grants that a relay needs");
+    g_autoptr(PGresult) timeline = db_query(checkup->db, "SELECT outboxd.current_timeline()", NULL, error);
+    if (!timeline)
+        return false;
+    if (!result_text(timeline, 0, 0))
+        print_note(
+            "the server does not tell its WAL position, so a failover or a point-in-time restore goes unnoticed; "
+            "after one that lost commits, run SELECT outboxd.assume_restored()");
     g_autoptr(GString) text = g_string_new(NULL);
     for (unsigned i = 0; i < setup->outboxes->len; i++)
         outbox_describe(setup->outboxes->pdata[i], text);

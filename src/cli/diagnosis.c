@@ -63,6 +63,36 @@ static void examine_grants(const Case *self)
                "Relays that log in as this role cannot work until then.");
 }
 
+/* Every relay says the same of a table, so the first to do so speaks for all. */
+static void examine_tables(const Case *self)
+{
+    const json_t *relays = json_object_get(self->status, "relays");
+    const char *name, *unmapped = NULL;
+    json_t *outbox;
+    json_object_foreach (json_object_get(self->status, "outboxes"), name, outbox) {
+        const char *error = NULL;
+        for (size_t i = 0; i < json_array_size(relays) && !error; i++) {
+            const json_t *relay = json_array_get(relays, i);
+            error = member_text(json_object_get(json_object_get(relay, "outboxes"), name), "error");
+            unmapped = unmapped ? unmapped : member_text(relay, "table_error");
+        }
+        if (error)
+            report(self, "outbox_stopped", NEEDS_PERSON, say(self, "Outbox %s has stopped: %s", name, error),
+                   "Nothing is lost. The relays keep looking, and go on by themselves once this is mended.");
+        if (member_count(outbox, "unsettled") > 0)
+            report(self, "unsettled", NEEDS_PERSON,
+                   say(self,
+                       "%s of outbox %s stayed pending after delivery: a trigger, rule or policy on %s keeps "
+                       "such rows from being deleted or marked.",
+                       counted(self, outbox, "unsettled", "row"), name, member_text(outbox, "table")),
+                   "They are not sent again. Let the relay's role delete or mark them, or give the table a "
+                   "published_column; `outboxd retry-now` then removes them at once.");
+    }
+    if (unmapped)
+        report(self, "tables", NEEDS_PERSON, say(self, "The relays cannot map their tables afresh: %s", unmapped),
+               "They go on as far as they can, but would not start again. After changing the ini file, reload them.");
+}
+
 static void examine_relays(const Case *self)
 {
     const json_t *relays = json_object_get(self->status, "relays");
@@ -280,8 +310,8 @@ void diagnose(const Desk *desk, json_t *status)
 {
     /* Causes come before their effects. */
     static void (*const examinations[])(const Case *) = {
-        examine_relays,     examine_agreement,    examine_transactions, examine_captures,
-        examine_transports, examine_dead_letters, examine_routing,      examine_inboxes,
+        examine_relays,     examine_tables,       examine_agreement, examine_transactions, examine_captures,
+        examine_transports, examine_dead_letters, examine_routing,   examine_inboxes,
     };
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
     json_object_update_new(status, json_pack("{sb s[]}", "needs_person", false, "problems"));

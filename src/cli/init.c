@@ -4,6 +4,7 @@
 #include "store/grants.h"
 #include "store/preparation.h"
 #include "store/schema.h"
+#include "store/sql_text.h"
 
 #include <stdio.h>
 
@@ -94,10 +95,7 @@ static bool take_turn(Db *holder, GError **error)
     for (;;) {
         if (!db_begin(holder, error))
             return false;
-        g_autoptr(PGresult) taken = db_ask(holder,
-                                           "SET LOCAL idle_in_transaction_session_timeout = 0; "
-                                           "SELECT pg_try_advisory_xact_lock(1869968482, 4)",
-                                           error);
+        g_autoptr(PGresult) taken = db_ask(holder, "SELECT pg_try_advisory_xact_lock(1869968482, 4)", error);
         if (!taken || result_bool(taken, 0, 0))
             return taken != NULL;
         if (!db_commit(holder, error))
@@ -115,7 +113,7 @@ static bool run_steps(Cli *cli, const char *url, GError **error)
         return false;
     const GPtrArray *steps = plan.preparation->steps;
     for (unsigned i = 0; i < steps->len; i++) {
-        if (!db_script(cli->db, steps->pdata[i], error))
+        if (!db_run_outside_transaction(cli->db, steps->pdata[i], error))
             return false;
     }
     return true;
@@ -170,7 +168,10 @@ static bool print_sql(Cli *cli, const InitOptions *options, const Plan *plan, GE
     append_grants(sql, options, plan->outboxes);
     if (!cause && !capture_append_init_sql(cli, options->relays, sql, error))
         return false;
-    (void)fputs(sql->str, stdout);
+    if (sql->len)
+        printf("-- Names below are PostgreSQL's own, and waits are not cut short. The last statement undoes "
+               "this.\n%s\n%s\n%s",
+               sql_session_begin, sql->str, sql_session_end);
     return true;
 }
 

@@ -24,6 +24,26 @@ typedef struct {
     uint8_t ctid[6];
 } RowAddress;
 
+/* Hashes of a row as it was read, by which a changed row is told from one that only moved. */
+typedef struct {
+    uint64_t whole;   /* Of all that is sent. */
+    uint64_t payload; /* Of the id and the payload alone. These are stored, and must outlast a new mapping. */
+} RowDigests;
+
+typedef enum {
+    VERSION_CURRENT, /* The row is pending, with the content that was read. */
+    VERSION_CHANGED, /* A row with that number is pending, with other content. */
+    VERSION_GONE,
+} VersionState;
+
+/* What it takes to find an event's row again. It is a copy, so it may outlive its event. */
+typedef struct {
+    int64_t seq;
+    RowDigests digests;
+    RowAddress address;
+    uint8_t state; /* A VersionState, as the database answers. */
+} RowVersion;
+
 typedef struct Event Event;
 typedef struct KeyQueue KeyQueue;
 typedef struct Route Route;
@@ -33,6 +53,8 @@ struct Event {
     int64_t seq;
     Micros first_failure_at; /* By the database's clock; 0 if it never failed. */
     Micros not_before;
+    Micros seen_at; /* When its row was last known to hold it; 0 if that must be asked before it is sent. */
+    RowDigests digests;
     const char *defect; /* Static text: why it cannot be sent at all. */
     Answer *answer;
     uint32_t size_bytes;
@@ -42,6 +64,8 @@ struct Event {
     bool parked;        /* It has a row in outboxd.parked. */
     bool failed_before; /* It has counted toward the breaker once. */
     bool needs_token;   /* Sending it is a retry within the budget. */
+    bool is_settling;   /* Its fate is known, and lent to the settlement's thread. */
+    bool has_changed;   /* Its row did, after the send began, so whatever the row holds now must be read again. */
     bool was_spared;    /* Its last rejection was taken for an outage. */
     bool put_back;      /* An outage has sent it back to its queue. */
 
@@ -60,6 +84,11 @@ Event *event_reshape(Event *event, const outboxd_event *view);
 void event_free(Event *event);
 /* For sorting an array of pointers to events. */
 int events_compare_seq(const void *left, const void *right);
+
+static inline RowVersion event_version(const Event *event)
+{
+    return (RowVersion){event->seq, event->digests, event->address, VERSION_CURRENT};
+}
 
 /* Every stage walks thousands of events that another core touched last, and would spend most of its time waiting for
  * memory. Such a loop has a later event fetched meanwhile. */

@@ -13,11 +13,12 @@ static void note_failure(Event *event, Gate *gate, Micros now)
 }
 
 /* With little traffic, an outage looks like a bad event: only a confirm of a later send tells them apart. */
-static bool is_exhausted(const Event *event, const Gate *gate, Micros now)
+static bool is_exhausted(const Event *event, Departure departure, const Gate *gate, Micros now)
 {
+    Micros tried_for = MAX(now - departure.at, now + gate->clock_offset - event->first_failure_at);
     return event->view.attempts >= gate->policy->max_attempts &&
            (event->answer->destination_alive || gate_was_alive_since(gate, event->first_failure_at) ||
-            now + gate->clock_offset - event->first_failure_at >= gate->policy->retry_for);
+            tried_for >= gate->policy->retry_for);
 }
 
 /* Once for each event. But a breaker starts closed, so one that last failed under an open breaker counts again after a
@@ -27,7 +28,7 @@ static bool counts_toward_breaker(const Event *event, const Gate *gate, bool was
     return !event->failed_before || (!was_charged && !gate->has_seen_life);
 }
 
-static Fate judge_failed(Event *event, Gate *gate, bool was_charged, GRand *random, Micros now)
+static Fate judge_failed(Event *event, Departure departure, Gate *gate, bool was_charged, GRand *random, Micros now)
 {
     if (event->answer->destination_alive)
         gate_on_alive(gate);
@@ -40,7 +41,7 @@ static Fate judge_failed(Event *event, Gate *gate, bool was_charged, GRand *rand
         return (Fate){FATE_WAIT, "failed", delay};
     event->needs_token = true;
     event->view.attempts = MIN(event->view.attempts + 1, (uint32_t)INT32_MAX);
-    return (Fate){is_exhausted(event, gate, now) ? FATE_DEAD : FATE_WAIT, "failed", delay};
+    return (Fate){is_exhausted(event, departure, gate, now) ? FATE_DEAD : FATE_WAIT, "failed", delay};
 }
 
 /* A gateway that answers 400 to everything must not turn the backlog into dead letters. An event that was spared for
@@ -81,7 +82,7 @@ static Fate judge_verdict(Event *event, Departure departure, Gate *gate, GRand *
     case OUTBOXD_REJECTED:
         return judge_rejected(event, departure, gate, random, now);
     case OUTBOXD_FAILED:
-        return judge_failed(event, gate, was_charged, random, now);
+        return judge_failed(event, departure, gate, was_charged, random, now);
     case OUTBOXD_UNAVAILABLE:
         return judge_unavailable(event, gate, random, now);
     case OUTBOXD_THROTTLED:

@@ -12,6 +12,7 @@ Route *route_new(Gate *gate, GRand *random, RouteLimits limits, RouteObserver ob
                      .row_limit = 16,
                      .row_bytes = 1,
                      .full_since = NEVER,
+                     .recheck_at = NEVER,
                      .spills = g_array_new(false, false, sizeof(Spill)),
                      .gathering = settlement_new(),
                      .parked = g_array_new(false, false, sizeof(Parking))};
@@ -66,9 +67,18 @@ void route_update_key(Route *route, KeyQueue *key)
     window_update(&route->window, key);
 }
 
-/* Parked rows may have changed behind its back, so a review must come before any read. */
-static void review_first(Route *route)
+void route_reread_key(Route *route, KeyQueue *key)
 {
+    if (key->head && key->head->parked)
+        route->review_at = 0;
+    key->must_reread = key->sent > 0;
+    route_read_again_from(route, window_truncate(&route->window, key, key->sent));
+    route_update_key(route, key);
+}
+
+void route_review_first(Route *route)
+{
+    route->read_is_void = route->reading;
     route->any_parked = true;
     route->review_at = 0;
     route->review_yields = false;
@@ -79,8 +89,9 @@ void route_refresh(Route *route)
     while (route->spills->len)
         end_spill(route, 0);
     route_read_again_from(route, window_outdate(&route->window));
-    route->read_is_void = route->reading;
-    review_first(route);
+    route->recheck_at = NEVER;
+    route->awaits_recheck = false;
+    route_review_first(route);
 }
 
 void route_start_over(Route *route)
@@ -97,7 +108,7 @@ void route_set_lanes(Route *route, Lanes lanes)
         route_refresh(route);
     if (lanes & ~route->lanes) {
         route_rewind(route, SEQ_START);
-        review_first(route);
+        route_review_first(route);
     }
     route->lanes = lanes;
 }

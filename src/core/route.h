@@ -8,7 +8,10 @@
  * events are always read before its newer ones. Whatever else must be read again (after a reconnect, in a new lane)
  * is a rewind too, and a rewind voids the read that is out.
  *
- * At most one read or review, and one settlement, are out at a time. */
+ * The application may change or delete a row at any time. So a recheck asks for the rows in hand again before an event
+ * that has waited is sent, and a settlement leaves a changed row alone. Either way the row is read again.
+ *
+ * At most one read, review or recheck, and one settlement, are out at a time. */
 #pragma once
 
 #include "core/cursor.h"
@@ -18,7 +21,8 @@
 
 typedef enum {
     READ_PENDING,
-    READ_REVIEW
+    READ_REVIEW,
+    READ_RECHECK
 } ReadKind;
 
 /* A request, and below it the answer. */
@@ -29,6 +33,11 @@ typedef struct {
     uint32_t max_rows;
     size_t max_bytes; /* The row that passes this is the last. */
     GArray *in_hand;  /* Of int64_t, descending: rows to leave out. */
+    /* Of RowVersion, ascending: the events in hand, for the record of doubt, or for a recheck, which answers in them.
+     */
+    GArray *versions;
+    Micros asked_at;
+    int64_t drawn; /* The sequence had got this far by then. */
     /* Pending rows: */
     int64_t floor, ceiling;
     bool any_parked;    /* If false, there are no parked keys to leave out. A review's answer sets it. */
@@ -52,13 +61,15 @@ typedef struct {
     bool released_early; /* A review may have released its key before the settlement was answered. */
 } Parking;
 
+/* Its answer is in the last two members, and in `has_changed` of the confirmed events. */
 typedef struct {
     GPtrArray *confirmed;   /* Of Event. */
     bool has_retries;       /* Some of those were parked before. */
     GArray *parkings;       /* Of Parking. */
     size_t response_bytes;  /* Of all their answers. */
     int64_t server_started; /* Row addresses hold on this server only; 0 if on none. */
-    bool parked_all;        /* The answer: no parked event had vanished. */
+    bool parked_all;        /* No event to be parked had changed or vanished. */
+    bool left_unsettled;    /* The table kept some confirmed rows, which are now parked so that no read brings them. */
 } Settlement;
 
 /* A key that filled the window while its events went slowly. It keeps a few; reads leave it out until those are gone,
@@ -72,6 +83,7 @@ typedef struct {
     size_t max_bytes;
     uint32_t max_events;
     Micros poll_interval;
+    bool rows_get_updated; /* It is worth a recheck to keep a row's new content ahead of its key's later events. */
 } RouteLimits;
 
 /* Called for each event whose send ended or that was turned away; `fate` is NULL for a confirm. */
@@ -98,6 +110,11 @@ struct Route {
     uint32_t empty_reads, row_limit;
     size_t row_bytes;
     GArray *spills;
+
+    Micros recheck_at;   /* NEVER if none is wanted. */
+    bool awaits_recheck; /* Nothing is sent until then. */
+    bool recheck_was_slow;
+    int64_t seen_through; /* The sequence had got this far when the rows in hand were last seen. */
 
     Settlement *gathering, *settling;
     bool settlement_is_out;
@@ -141,7 +158,7 @@ void route_on_verdict(Event *event, Micros now);
 typedef enum {
     SETTLE_DONE,
     SETTLE_FAILED,
-    SETTLE_FENCED
+    SETTLE_ABANDONED /* The lease or the table is gone, so the events are forgotten, and may be sent again. */
 } SettleOutcome;
 
 /* NULL if none is due. It stays the route's. One that failed comes again. */

@@ -51,7 +51,8 @@ Micros route_read_deadline(const Route *route)
     if (!may_read(route))
         return NEVER;
     Micros spill_at = route->full_since == NEVER ? 0 : route->full_since + SPILL_AFTER;
-    return MAX(route->retry_at, MIN(route->review_at, has_room(route) ? route->read_at : spill_at));
+    Micros read_at = has_room(route) ? route->read_at : spill_at;
+    return MAX(route->retry_at, MIN(MIN(route->review_at, route->recheck_at), read_at));
 }
 
 static void spill_crowded_keys(Route *route)
@@ -83,7 +84,7 @@ static void watch_for_crowding(Route *route, Micros now)
     }
 }
 
-static Read *begin_read(Route *route, ReadKind kind, uint32_t slots)
+static Read *begin_read(Route *route, ReadKind kind, uint32_t slots, Micros now)
 {
     Read *read = g_new(Read, 1);
     size_t max_bytes = MIN(free_bytes(route), route->limits.max_bytes / 3);
@@ -93,26 +94,30 @@ static Read *begin_read(Route *route, ReadKind kind, uint32_t slots)
                    .max_rows = MIN(MIN(slots, route->row_limit), max_bytes / route->row_bytes + 1),
                    .max_bytes = max_bytes,
                    .in_hand = g_array_new(false, false, sizeof(int64_t)),
+                   .versions = g_array_new(false, false, sizeof(RowVersion)),
+                   .asked_at = now,
+                   .drawn = route->cursor.drawn,
                    .floor = route->cursor.floor,
                    .spilled = g_array_new(false, false, sizeof(int64_t)),
                    .events = g_ptr_array_new(),
                    .through = SEQ_END,
                    .released = SEQ_END,
                    .next_due = NEVER};
-    /* The record of doubt covers everything in hand. */
-    bool list_all = policy_tracks_doubt(route->gate->policy) || (kind == READ_REVIEW && route->window.retries);
-    if (list_all || kind == READ_PENDING)
-        window_list(&route->window, list_all ? SEQ_START : read->floor, read->in_hand);
+    if (kind == READ_RECHECK || policy_tracks_doubt(route->gate->policy))
+        window_list_versions(&route->window, read->versions);
+    if (kind == READ_PENDING || (kind == READ_REVIEW && route->window.retries))
+        window_list(&route->window, kind == READ_PENDING ? read->floor : SEQ_START, read->in_hand);
     route->reading = true;
     route->must_empty = false;
-    route->review_yields = kind == READ_REVIEW;
+    if (kind != READ_RECHECK)
+        route->review_yields = kind == READ_REVIEW;
     return read;
 }
 
 static Read *begin_pending_read(Route *route, Micros now)
 {
     const Cursor *cursor = &route->cursor;
-    Read *read = begin_read(route, READ_PENDING, MIN(free_slots(route), route->limits.max_events / 3 + 1));
+    Read *read = begin_read(route, READ_PENDING, MIN(free_slots(route), route->limits.max_events / 3 + 1), now);
     /* Before the first sample, nothing tells how far behind it is. */
     bool far_behind = read->is_first || (double)cursor->final - (double)cursor->floor > MOST_NUMBERS_A_READ;
     read->ceiling = far_behind ? cursor->floor + MOST_NUMBERS_A_READ : SEQ_END;
@@ -131,9 +136,11 @@ Read *route_next_read(Route *route, Micros now)
     if (!may_read(route) || now < route->retry_at)
         return NULL;
     watch_for_crowding(route, now);
+    if (now >= route->recheck_at)
+        return begin_read(route, READ_RECHECK, 0, now);
     bool read_is_due = now >= route->read_at && has_room(route);
     if (now >= route->review_at && !(read_is_due && route->review_yields)) {
-        Read *review = begin_read(route, READ_REVIEW, retry_slots(route));
+        Read *review = begin_read(route, READ_REVIEW, retry_slots(route), now);
         /* A review fetches few of them, so that they never crowd out the free ones. */
         review->with_charged = route->window.turns[TURN_RETRY].length <= review->max_rows;
         route->review_at = NEVER;
@@ -147,6 +154,7 @@ static void accept_events(Route *route, Read *read)
     GPtrArray *events = read->events;
     if (!events->len)
         return;
+    route_note_seen(route, read);
     size_t bytes_before = route->window.bytes;
     uint32_t count_before = route->window.count;
     route_read_again_from(route, window_add(&route->window, (Event **)events->pdata, events->len));
@@ -237,6 +245,7 @@ static void end_read(Route *route, Read *read)
         event_free(read->events->pdata[i]);
     g_ptr_array_unref(read->events);
     g_array_unref(read->in_hand);
+    g_array_unref(read->versions);
     g_array_unref(read->spilled);
     g_clear_pointer(&read->sample.writers, g_array_unref);
     g_free(read);
@@ -247,7 +256,9 @@ void route_on_read(Route *route, Read *read, Micros now)
 {
     bool is_void = route->read_is_void;
     route->reading = route->read_is_void = false;
-    if (read->kind == READ_REVIEW)
+    if (read->kind == READ_RECHECK)
+        route_on_recheck(route, read, now);
+    else if (read->kind == READ_REVIEW)
         on_review(route, read, is_void, now);
     else
         on_pending_read(route, read, is_void, now);

@@ -6,10 +6,15 @@ static bool has_turn(const Route *route, TurnKind kind)
     return route->window.turns[kind].length > 0;
 }
 
+static bool is_held_up(const Route *route)
+{
+    return route->awaits_recheck || route_is_full_of_answers(route);
+}
+
 Micros route_send_deadline(const Route *route, Micros now)
 {
     bool has_free_turn = has_turn(route, TURN_UNTRIED) || has_turn(route, TURN_PUT_BACK);
-    if ((!has_free_turn && !has_turn(route, TURN_RETRY)) || route_is_full_of_answers(route))
+    if ((!has_free_turn && !has_turn(route, TURN_RETRY)) || is_held_up(route))
         return NEVER;
     return gate_opens_at(route->gate, now, !has_free_turn);
 }
@@ -34,6 +39,7 @@ static KeyQueue *next_key(Route *route)
 static Event *pop_for_settlement(Route *route, KeyQueue *key)
 {
     Event *event = window_pop(key);
+    event->is_settling = true;
     if (event->answer && event->answer->response)
         route->gathering->response_bytes += g_bytes_get_size(event->answer->response);
     return event;
@@ -53,10 +59,10 @@ static void park_head(Route *route, KeyQueue *key, Fate fate)
     route_update_key(route, key);
 }
 
-static bool can_follow(const Event *event, const Event *head, Micros now)
+static bool can_follow(Route *route, const Event *event, const Event *head, Micros now)
 {
     return event && !event->defect && event->not_before <= now && !head->parked &&
-           strcmp(event->view.topic, head->view.topic) == 0;
+           strcmp(event->view.topic, head->view.topic) == 0 && route_is_fresh(route, event, now);
 }
 
 static uint32_t send_run(Route *route, KeyQueue *key, uint32_t most, Micros now, GPtrArray *sends)
@@ -67,7 +73,7 @@ static uint32_t send_run(Route *route, KeyQueue *key, uint32_t most, Micros now,
         event->view.follows = key->sent++ > 0;
         g_ptr_array_add(sends, event);
         event = event->next;
-    } while (key->sent < most && can_follow(event, key->head, now));
+    } while (key->sent < most && can_follow(route, event, key->head, now));
     key->departure = gate_on_sent(route->gate, key->sent, key->head->needs_token, now);
     return key->unanswered = key->sent;
 }
@@ -75,8 +81,17 @@ static uint32_t send_run(Route *route, KeyQueue *key, uint32_t most, Micros now,
 void route_take_sends(Route *route, Micros now, GPtrArray *sends)
 {
     const Policy *policy = route->gate->policy;
-    uint32_t allowance = route_is_full_of_answers(route) ? 0 : gate_allowance(route->gate, now);
-    for (KeyQueue *key; allowance > 0 && (key = next_key(route));) {
+    uint32_t allowance = is_held_up(route) ? 0 : gate_allowance(route->gate, now);
+    for (KeyQueue *key; allowance > 0;) {
+        TurnKind last_turn = route->last_turn;
+        if (!(key = next_key(route)))
+            break;
+        if (!route_is_fresh(route, key->head, now)) {
+            window_return_turn(&route->window, key);
+            route->last_turn = last_turn;
+            route->awaits_recheck = true;
+            break;
+        }
         Fate fate = failure_screen(key->head, policy, now);
         if (fate.kind == FATE_REQUEUE) {
             allowance -= send_run(route, key, MIN(allowance, policy->key_depth), now, sends);
@@ -85,6 +100,14 @@ void route_take_sends(Route *route, Micros now, GPtrArray *sends)
             park_head(route, key, fate);
         }
     }
+}
+
+static void end_run(Route *route, KeyQueue *key)
+{
+    if (key->must_reread)
+        route_reread_key(route, key);
+    else
+        route_update_key(route, key);
 }
 
 /* Only the first event that was not confirmed is judged. Those behind it go again as if they had never left. */
@@ -101,11 +124,24 @@ static void on_run_broken(Route *route, KeyQueue *key, uint32_t unconfirmed, Mic
         event->verdict = 0;
         event_clear_answer(event);
     }
-    if (head->epoch != route->window.epoch) {
-        route_read_again_from(route, window_truncate(&route->window, key, 0));
-        route->review_at = 0;
+    key->must_reread |= head->epoch != route->window.epoch;
+    end_run(route, key);
+}
+
+/* A row that is known to have changed is not settled, even if it has changed back since. */
+static void on_head_confirmed(Route *route, KeyQueue *key, Micros now)
+{
+    Event *event = key->head;
+    gate_on_confirmed(route->gate, key->departure, now);
+    route->observer(route->owner, event, NULL);
+    if (event->has_changed) {
+        route_read_again_from(route, event->seq);
+        route->review_at = event->parked ? 0 : route->review_at;
+        window_release(&route->window, window_pop(key));
+        return;
     }
-    route_update_key(route, key);
+    g_ptr_array_add(route->gathering->confirmed, pop_for_settlement(route, key));
+    route->gathering->has_retries |= event->parked;
 }
 
 void route_on_verdict(Event *event, Micros now)
@@ -118,15 +154,10 @@ void route_on_verdict(Event *event, Micros now)
 
     uint32_t left = key->sent;
     key->sent = 0;
-    for (; left > 0 && key->head->verdict == OUTBOXD_CONFIRMED; left--) {
-        Event *confirmed = pop_for_settlement(route, key);
-        gate_on_confirmed(route->gate, key->departure, now);
-        route->observer(route->owner, confirmed, NULL);
-        g_ptr_array_add(route->gathering->confirmed, confirmed);
-        route->gathering->has_retries |= confirmed->parked;
-    }
+    for (; left > 0 && key->head->verdict == OUTBOXD_CONFIRMED; left--)
+        on_head_confirmed(route, key, now);
     if (left > 0)
         on_run_broken(route, key, left, now);
     else
-        route_update_key(route, key);
+        end_run(route, key);
 }

@@ -88,6 +88,15 @@ void route_finish_parkings(Route *route)
     route->review_at = 0;
 }
 
+/* The row's new content goes ahead of the key's events that are not yet out. */
+static void reread_changed_row(Route *route, const Event *event)
+{
+    KeyQueue *key = window_find_key(&route->window, event);
+    if (key)
+        route_reread_key(route, key);
+    route_read_again_from(route, event->seq);
+}
+
 void route_on_settled(Route *route, SettleOutcome outcome, Micros now)
 {
     route->settlement_is_out = false;
@@ -100,12 +109,17 @@ void route_on_settled(Route *route, SettleOutcome outcome, Micros now)
 
     Settlement *settlement = g_steal_pointer(&route->settling);
     for (unsigned i = 0; i < settlement->confirmed->len; i++) {
+        Event *event = settlement->confirmed->pdata[i];
         events_prefetch(settlement->confirmed->pdata, i, settlement->confirmed->len);
-        window_release(&route->window, settlement->confirmed->pdata[i]);
+        if (event->has_changed)
+            reread_changed_row(route, event);
+        window_release(&route->window, event);
     }
+    if (settlement->left_unsettled)
+        route_review_first(route);
     if (settlement->has_retries)
         route->review_at = 0;
-    /* An event that was deleted by hand leaves no parked row whose release would bring back the rest of its key. */
+    /* An event that changed or was deleted leaves no parked row whose release would bring back the rest of its key. */
     for (unsigned i = 0; !settlement->parked_all && i < settlement->parkings->len; i++)
         route_read_again_from(route, g_array_index(settlement->parkings, Parking, i).event->seq);
     g_array_append_vals(route->parked, settlement->parkings->data, settlement->parkings->len);

@@ -26,15 +26,20 @@ void window_fini(Window *window)
     g_hash_table_unref(window->keys);
 }
 
+KeyQueue *window_find_key(const Window *window, const Event *event)
+{
+    KeyQueue wanted = {.name = event->view.key.data, .hash = event->key_hash};
+    return wanted.name ? g_hash_table_lookup(window->keys, &wanted) : NULL;
+}
+
 static KeyQueue *queue_for(Window *window, const Event *event)
 {
     outboxd_bytes name = event->view.key;
-    KeyQueue wanted = {.name = name.data, .hash = event->key_hash};
-    KeyQueue *key = name.data ? g_hash_table_lookup(window->keys, &wanted) : NULL;
+    KeyQueue *key = window_find_key(window, event);
     if (key)
         return key;
     key = g_malloc(sizeof *key + name.size + 1);
-    *key = wanted;
+    *key = (KeyQueue){.hash = event->key_hash};
     key->link.data = key;
     if (name.data) {
         key->name = memcpy(key + 1, name.data, name.size + 1);
@@ -162,6 +167,12 @@ KeyQueue *window_take_turn(Window *window, TurnKind kind, bool newest)
     return key;
 }
 
+void window_return_turn(Window *window, KeyQueue *key)
+{
+    key->turn = line_for(window, key);
+    g_queue_push_head_link(key->turn, &key->link);
+}
+
 int64_t window_outdate(Window *window)
 {
     g_autoptr(GPtrArray) keys = g_ptr_array_new();
@@ -185,4 +196,12 @@ void window_list(const Window *window, int64_t floor, GArray *seqs)
 {
     for (const Event *event = window->highest; event && event->seq > floor; event = event->lower)
         g_array_append_val(seqs, event->seq);
+}
+
+void window_list_versions(const Window *window, GArray *versions)
+{
+    for (const Event *event = window->lowest; event; event = event->higher) {
+        RowVersion version = event_version(event);
+        g_array_append_val(versions, version);
+    }
 }

@@ -22,6 +22,7 @@ struct KeyQueue {
     uint32_t unanswered; /* and so many of those await their verdict. */
     Departure departure; /* Of that run. */
     uint32_t hash;
+    bool must_reread;    /* Once that run has ended, because one of its rows has changed. */
     bool spilled;        /* See Spill in route.h. */
     bool parking;        /* One of its events is being parked, so no other may enter. */
     int64_t parking_seq; /* That event's. */
@@ -48,6 +49,8 @@ void window_fini(Window *window);
 /* Takes the events, which are in order of seq. Those of a parking or spilled key are freed; returns the lowest seq
  * of any that the parked event's release will not bring back, or INT64_MAX. */
 int64_t window_add(Window *window, Event **events, size_t count);
+/* The queue of the event's key, or NULL. */
+KeyQueue *window_find_key(const Window *window, const Event *event);
 /* Takes the head off its queue. It stays in hand. */
 Event *window_pop(KeyQueue *key);
 /* Frees an event that is in no queue. */
@@ -59,8 +62,12 @@ int64_t window_truncate(Window *window, KeyQueue *key, uint32_t keep);
 void window_update(Window *window, KeyQueue *key);
 /* Takes a key out of its line, from the front or the back. */
 KeyQueue *window_take_turn(Window *window, TurnKind kind, bool newest);
+/* Puts a key that did not use its turn back at the front. */
+void window_return_turn(Window *window, KeyQueue *key);
 
 /* Frees every event that is not out, and outdates the rest. Returns the lowest seq freed, or INT64_MAX. */
 int64_t window_outdate(Window *window);
 /* Appends the seq of each event in hand above `floor`, descending. */
 void window_list(const Window *window, int64_t floor, GArray *seqs);
+/* Appends the RowVersion of each event in hand, ascending. */
+void window_list_versions(const Window *window, GArray *versions);

@@ -14,7 +14,7 @@ typedef struct {
 static bool may_start(void *owner, Micros now G_GNUC_UNUSED)
 {
     const Pipeline *pipeline = ((Chore *)owner)->pipeline;
-    return !pipeline->drained && pipeline_is_idle(pipeline);
+    return !pipeline->drained && pipeline_is_idle(pipeline) && !pipeline_has_stopped_outbox(pipeline);
 }
 
 static bool run(void *owner, Db *db, GError **error)
@@ -28,7 +28,7 @@ static bool run(void *owner, Db *db, GError **error)
         g_autofree char *sql = sql_fill("SELECT max({seq}) FROM {table} e WHERE {pending}", outbox->fragments, NULL);
         g_autoptr(PGresult) row = db_query(db, sql, NULL, error);
         if (!row)
-            return false;
+            return outbox_explain_failure(outbox, error);
         drain->left_over = result_text(row, 0, 0) != NULL;
     }
     for (unsigned i = 0; i < feeds->len && drain->left_over && !drain->has_work; i++) {

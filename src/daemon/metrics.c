@@ -7,33 +7,36 @@ typedef enum {
     OF_EACH,
     OF_EACH_ROUTE,
     OF_RELAY,
-    OF_EACH_OWN_TRANSPORT
+    OF_EACH_IN_RELAY
 } Scope;
 
 typedef struct {
     const char *name; /* After "outboxd_". It is a counter if it ends in _total. */
     Scope scope;
     const char *member, *help;
-    const char *collection, *label; /* For OF_EACH. */
+    const char *collection, *label; /* For OF_EACH and OF_EACH_IN_RELAY. */
 } Metric;
 
 /* clang-format off */
 #define CAPTURES "captures", "outbox"
+#define TRANSPORTS "transports", "transport"
 #define INBOXES "inboxes", "inbox"
 static const Metric metrics[] = {
     {"pending_events", OF_EACH_ROUTE, "pending", "Events waiting to be delivered.", NULL, NULL},
     {"retrying_events", OF_EACH_ROUTE, "retrying", "Pending events that failed and wait for a retry.", NULL, NULL},
     {"held_events", OF_EACH_ROUTE, "held", "Events behind a dead letter of their key.", NULL, NULL},
     {"dead_letters", OF_EACH_ROUTE, "dead_letters", "Events that wait for a person.", NULL, NULL},
+    {"unsettled_events", OF_EACH_ROUTE, "unsettled", "Delivered events whose rows stay pending.", NULL, NULL},
     {"oldest_pending_seconds", OF_EACH_ROUTE, "oldest_pending_seconds", "Age of the oldest pending event.", NULL, NULL},
     {"unrouted_events", OF_EACH, "unrouted", "Events whose topic no transport takes.", "outboxes", "outbox"},
-    {"paused", OF_EACH, "paused", "1 if an operator paused the transport.", "transports", "transport"},
+    {"paused", OF_EACH, "paused", "1 if an operator paused the transport.", TRANSPORTS},
     {"counts_estimated", OF_STATUS, "estimated", "1 if the backlog is too large to count exactly.", NULL, NULL},
     {"relays", OF_STATUS, "relays", "Relays with a live lease.", NULL, NULL},
     {"reload_failed", OF_RELAY, "reload_error", "1 if this relay refused its last reload.", NULL, NULL},
-    {"breaker_state", OF_EACH_OWN_TRANSPORT, "breaker_state", "0 closed, 1 open, 2 half-open.", NULL, NULL},
-    {"retry_budget_tokens", OF_EACH_OWN_TRANSPORT, "retry_tokens", "Retries that may be made at once.", NULL, NULL},
-    {"in_flight_events", OF_EACH_OWN_TRANSPORT, "in_flight", "Events sent and not yet answered.", NULL, NULL},
+    {"breaker_state", OF_EACH_IN_RELAY, "breaker_state", "0 closed, 1 open, 2 half-open.", TRANSPORTS},
+    {"retry_budget_tokens", OF_EACH_IN_RELAY, "retry_tokens", "Retries that may be made at once.", TRANSPORTS},
+    {"in_flight_events", OF_EACH_IN_RELAY, "in_flight", "Events sent and not yet answered.", TRANSPORTS},
+    {"outbox_stopped", OF_EACH_IN_RELAY, "stopped", "1 if a change to its table has stopped it.", "outboxes", "outbox"},
     {"capture_streaming", OF_EACH, "streaming", "1 if a relay reads the replication slot.", CAPTURES},
     {"capture_lag_bytes", OF_EACH, "lag_bytes", "WAL that is not yet captured.", CAPTURES},
     {"capture_retained_bytes", OF_EACH, "retained_bytes", "WAL that the slot keeps on disk.", CAPTURES},
@@ -121,8 +124,8 @@ static void append_metric(GString *out, const Metric *metric, json_t *report, js
     case OF_EACH_ROUTE:
         append_routes(out, metric, json_object_get(status, "outboxes"));
         break;
-    case OF_EACH_OWN_TRANSPORT:
-        append_each(out, metric, json_object_get(report, "transports"), "transport");
+    case OF_EACH_IN_RELAY:
+        append_each(out, metric, json_object_get(report, metric->collection), metric->label);
         break;
     }
 }

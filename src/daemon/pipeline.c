@@ -101,6 +101,15 @@ bool pipeline_is_idle(const Pipeline *pipeline)
     return true;
 }
 
+bool pipeline_has_stopped_outbox(const Pipeline *pipeline)
+{
+    for (unsigned i = 0; i < pipeline->feeds->len; i++) {
+        if (((const Feed *)pipeline->feeds->pdata[i])->stopped_by)
+            return true;
+    }
+    return false;
+}
+
 void pipeline_cancel(Pipeline *pipeline)
 {
     Part *part;
@@ -116,6 +125,9 @@ void pipeline_report(const Pipeline *pipeline, json_t *report, Micros now)
         json_object_set_new(report, "database_error", json_string(pipeline->database_error));
     if (pipeline->reload_error)
         json_object_set_new(report, "reload_error", json_string(pipeline->reload_error));
+    if (pipeline->table_error)
+        json_object_set_new(report, "table_error", json_string(pipeline->table_error));
+    json_object_set_new(report, "outboxes", json_object());
     json_object_set(report, "sections", pipeline->sections);
     const Part *part;
     FOR_EACH_PART (part, pipeline) {
@@ -147,6 +159,7 @@ void pipeline_free(Pipeline *pipeline)
     g_clear_error(&pipeline->fatal);
     g_free(pipeline->database_error);
     g_free(pipeline->reload_error);
+    g_free(pipeline->table_error);
     json_decref(pipeline->sections);
     g_free(pipeline);
 }
@@ -164,6 +177,14 @@ DbWorker *pipeline_start_db_worker(Pipeline *pipeline, const char *purpose)
                            pipeline);
 }
 
+void pipeline_report_outbox(const Outbox *outbox, const char *stopped_by, json_t *report)
+{
+    json_t *outboxes = json_object_get(report, "outboxes");
+    if (stopped_by || !json_object_get(outboxes, outbox->name))
+        json_object_set_new(outboxes, outbox->name,
+                            json_pack("{sb ss*}", "stopped", stopped_by != NULL, "error", stopped_by));
+}
+
 void pipeline_on_database_error(Pipeline *pipeline, const LogFields *fields, const GError *error)
 {
     /* The heartbeat reports a lost lease. */
@@ -171,6 +192,11 @@ void pipeline_on_database_error(Pipeline *pipeline, const LogFields *fields, con
         return;
     if (error_is(error, ERROR_SCHEMA) || (pipeline->draining && error_is(error, ERROR_DENIED))) {
         pipeline->fatal = g_error_copy(error);
+        return;
+    }
+    if (error_is(error, ERROR_TABLE)) {
+        pipeline->suspects_tables = true;
+        log_error(fields, "%s", error->message);
         return;
     }
     log_warning(fields, "%s; trying again", error->message);

@@ -64,6 +64,8 @@ typedef struct {
     char *database_error; /* The last one, */
     Micros database_error_at;
     char *reload_error;
+    bool suspects_tables;    /* They may have changed, so the relay is to look at them again. */
+    char *table_error;       /* Why it could not map them when it last did. */
     json_t *sections;        /* By title, a digest of each section that all relays must agree on. */
     bool drained, left_over; /* The outcome of `run --drain`. */
 } Pipeline;
@@ -74,6 +76,7 @@ Pipeline *pipeline_start(uv_loop_t *loop, Setup *setup, const Mandate *mandate, 
 Micros pipeline_step(Pipeline *pipeline, Micros now);
 bool pipeline_has_handed_over(const Pipeline *pipeline);
 bool pipeline_is_idle(const Pipeline *pipeline);
+bool pipeline_has_stopped_outbox(const Pipeline *pipeline);
 void pipeline_cancel(Pipeline *pipeline);
 void pipeline_report(const Pipeline *pipeline, json_t *report, Micros now);
 /* Once it has handed over all lanes. Free it when `threads` is 0. */
@@ -83,5 +86,7 @@ void pipeline_free(Pipeline *pipeline);
 /* For parts. Count each thread in `threads`, and pass this as its `stopped` hook, or call it from there. */
 void pipeline_on_thread_stopped(void *pipeline);
 DbWorker *pipeline_start_db_worker(Pipeline *pipeline, const char *purpose);
+/* Adds report["outboxes"][NAME]. `stopped_by` is NULL if the caller can read it. */
+void pipeline_report_outbox(const Outbox *outbox, const char *stopped_by, json_t *report);
 /* Logs a failure of the database, and ends the relay if waiting will not help. `fields` may be NULL. */
 void pipeline_on_database_error(Pipeline *pipeline, const LogFields *fields, const GError *error);

@@ -2,6 +2,7 @@
  *
  *     load --> run --> wind down --> replace the pipeline (SIGHUP), or leave (SIGTERM)
  *
+ * After a migration it loads the same configuration again, and replaces the pipeline if the tables map differently.
  * Winding down takes all lanes from the pipeline, and cancels its sends if they take too long. */
 #include "daemon/relay.h"
 
@@ -16,6 +17,7 @@
 #include <unistd.h>
 
 #define LOAD_RETRY_DELAY (500 * MILLISECOND)
+#define REMAP_INTERVAL (2 * SECOND)
 #define TICK SECOND
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
@@ -31,6 +33,8 @@ typedef struct {
     bool drain;
     Micros shutdown_timeout;
     Loader loader;
+    bool is_remapping;       /* The loader has the running configuration. */
+    char *last_reload_error; /* The old pipeline's, which a remapping does not mend. */
     Micros load_again_at, tick_at;
     Membership membership;
     Meters meters;
@@ -115,7 +119,39 @@ static void begin_reload(Relay *relay)
     }
     if (relay->loader.setup)
         setup_free(loader_finish(&relay->loader));
+    relay->is_remapping = false;
     loader_start(&relay->loader, &relay->loop, setup);
+}
+
+static Micros begin_remapping(Relay *relay, Micros now)
+{
+    Pipeline *pipeline = relay->pipeline;
+    if (!pipeline || !(pipeline->suspects_tables || pipeline->table_error) || relay->winding_down_since != NEVER)
+        return NEVER;
+    if (now < relay->load_again_at)
+        return relay->load_again_at;
+    pipeline->suspects_tables = false;
+    relay->is_remapping = true;
+    loader_start(&relay->loader, &relay->loop, setup_copy_unresolved(pipeline->setup));
+    return NEVER;
+}
+
+/* Returns whether the pipeline stays. Its outboxes that cannot be read then go on trying, and saying why. */
+static bool end_fruitless_remapping(Relay *relay, Micros now)
+{
+    Pipeline *pipeline = relay->pipeline;
+    const GError *error = relay->loader.error;
+    if (!error && !setup_has_same_outboxes(pipeline->setup, relay->loader.setup))
+        return false;
+    g_free(pipeline->table_error);
+    pipeline->table_error = error ? g_utf8_make_valid(error->message, -1) : NULL;
+    if (error)
+        log_error(NULL, "%s", error->message);
+    if (relay->drain && pipeline_has_stopped_outbox(pipeline))
+        begin_stop(relay, 1);
+    setup_free(loader_finish(&relay->loader));
+    relay->load_again_at = now + REMAP_INTERVAL;
+    return true;
 }
 
 static void start_pipeline(Relay *relay)
@@ -128,9 +164,13 @@ static void start_pipeline(Relay *relay)
     membership_configure(&relay->membership, &relay->loop, setup->config);
     relay->pipeline =
         pipeline_start(&relay->loop, setup, &relay->membership.mandate, &relay->meters, relay->throttles, relay->drain);
+    relay->pipeline->reload_error = g_steal_pointer(&relay->last_reload_error);
     relay->winding_down_since = NEVER;
     relay->cancelled = false;
-    log_info(NULL, is_reload ? "reloaded; running as %s" : PACKAGE_STRING " running as %s", relay->membership.name);
+    if (relay->is_remapping)
+        log_info(NULL, "the tables have changed; going on with them as they are now");
+    else
+        log_info(NULL, is_reload ? "reloaded; running as %s" : PACKAGE_STRING " running as %s", relay->membership.name);
 }
 
 static Micros step_loader(Relay *relay, Micros now)
@@ -138,8 +178,12 @@ static Micros step_loader(Relay *relay, Micros now)
     Loader *loader = &relay->loader;
     if (relay->reload_asked && !loader->job.is_out && relay->winding_down_since == NEVER)
         begin_reload(relay);
-    if (!loader->setup || loader->job.is_out)
+    if (!loader->setup)
+        return begin_remapping(relay, now);
+    if (loader->job.is_out)
         return NEVER;
+    if (relay->is_remapping && relay->winding_down_since == NEVER && end_fruitless_remapping(relay, now))
+        return now;
     if (!loader->error && !relay->stop_asked && !apply_listen(relay, loader->setup, &loader->error) && !relay->pipeline)
         stop_for_error(relay, loader->error);
     const GError *error = loader->error;
@@ -152,7 +196,8 @@ static Micros step_loader(Relay *relay, Micros now)
     } else if (relay->pipeline) {
         refuse_reload(relay, error);
         setup_free(loader_finish(loader));
-    } else if (!error_is(error, ERROR_UNREACHABLE) && !error_is(error, ERROR_BUSY) && !error_is(error, ERROR_FAILED)) {
+    } else if (!error_is(error, ERROR_UNREACHABLE) && !error_is(error, ERROR_BUSY) && !error_is(error, ERROR_FAILED) &&
+               !error_is(error, ERROR_TABLE)) {
         stop_for_error(relay, error);
         return now;
     } else if (now >= relay->load_again_at) {
@@ -219,7 +264,7 @@ static void stop_if_finished(Relay *relay)
     if (!pipeline->drained || relay->stop_asked)
         return;
     if (pipeline->left_over)
-        log_error(NULL, "drained, but dead letters, held or unrouted events are left; see `outboxd status`");
+        log_error(NULL, "drained, but dead letters, held, unrouted or unsettled events are left; see `outboxd status`");
     else
         log_info(NULL, "drained");
     begin_stop(relay, pipeline->left_over);
@@ -233,6 +278,8 @@ static Micros step_pipeline(Relay *relay, Micros now)
             leave(relay, true);
         if (pipeline->threads > 0 || relay->membership.beat_job.is_out)
             return NEVER;
+        if (relay->is_remapping)
+            relay->last_reload_error = g_steal_pointer(&pipeline->reload_error);
         g_clear_pointer(&relay->pipeline, pipeline_free);
         return now;
     }
@@ -355,5 +402,6 @@ int relay_run(Setup *setup, bool drain)
     meters_fini(&relay.meters);
     json_decref(relay.throttles);
     g_free(relay.config_path);
+    g_free(relay.last_reload_error);
     return relay.exit_status;
 }

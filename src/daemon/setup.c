@@ -3,6 +3,7 @@
 #include "daemon/monitor.h"
 #include "store/adoption.h"
 #include "store/connect.h"
+#include "store/continuity.h"
 #include "store/grants.h"
 
 static bool add_binding(GPtrArray *bindings, Binding *binding)
@@ -93,10 +94,27 @@ static bool share_forms(const Setup *setup, const GPtrArray *captures, Outbox *s
     return true;
 }
 
+/* The layouts come first, so that a migration between the two steps makes them differ from what the reads will see. */
+static GPtrArray *resolve_with_layouts(Db *db, const Config *config, GError **error)
+{
+    g_autoptr(GPtrArray) before = outboxes_resolve(db, config, error);
+    if (!before || !grants_check(db, ROLE_RELAY, NULL, before, error))
+        return NULL;
+    for (unsigned i = 1; i < before->len; i++) {
+        Outbox *outbox = before->pdata[i];
+        if (!continuity_read_layout(db, outbox, &outbox->layout, error))
+            return NULL;
+    }
+    GPtrArray *outboxes = before->len > 1 ? outboxes_resolve(db, config, error) : g_ptr_array_ref(before);
+    for (unsigned i = 1; outboxes && i < outboxes->len; i++)
+        ((Outbox *)outboxes->pdata[i])->layout = ((Outbox *)before->pdata[i])->layout;
+    return outboxes;
+}
+
 bool setup_resolve(Setup *setup, Db *db, GError **error)
 {
-    g_autoptr(GPtrArray) outboxes = outboxes_resolve(db, setup->config, error);
-    if (!outboxes || !grants_check(db, ROLE_RELAY, NULL, outboxes, error))
+    g_autoptr(GPtrArray) outboxes = resolve_with_layouts(db, setup->config, error);
+    if (!outboxes)
         return false;
     g_autoptr(GPtrArray) adoptions = adoptions_resolve(db, setup->config, error);
     if (!adoptions || !adoptions_rehearse(db, adoptions, error))
@@ -106,6 +124,23 @@ bool setup_resolve(Setup *setup, Db *db, GError **error)
         return false;
     setup->captures = g_steal_pointer(&captures);
     setup->outboxes = g_steal_pointer(&outboxes);
+    return true;
+}
+
+Setup *setup_copy_unresolved(const Setup *setup)
+{
+    Setup *copy = g_new(Setup, 1);
+    *copy = (Setup){config_ref(setup->config), g_ptr_array_ref(setup->transports), g_ptr_array_ref(setup->inboxes),
+                    NULL, NULL};
+    return copy;
+}
+
+bool setup_has_same_outboxes(const Setup *setup, const Setup *copy)
+{
+    for (unsigned i = 0; i < setup->outboxes->len; i++) {
+        if (!outbox_equal(setup->outboxes->pdata[i], copy->outboxes->pdata[i]))
+            return false;
+    }
     return true;
 }
 

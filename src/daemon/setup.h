@@ -17,5 +17,9 @@ typedef struct {
 Setup *setup_load(const char *path, GError **error);
 /* Blocks. Checks the schema, the tables and the grants. */
 bool setup_resolve(Setup *setup, Db *db, GError **error);
+/* The same configuration and plugins, to be resolved again after a migration. */
+Setup *setup_copy_unresolved(const Setup *setup);
+/* Both are resolved. */
+bool setup_has_same_outboxes(const Setup *setup, const Setup *copy);
 void setup_free(Setup *setup);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Setup, setup_free)

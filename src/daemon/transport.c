@@ -22,7 +22,7 @@ static void note_error(Feed *feed, const GError *error)
 static bool run_read(void *owner, Db *db, GError **error)
 {
     Feed *feed = owner;
-    if (!source_read(db, feed->source, feed->reader_id, feed->read, error))
+    if (!source_read(db, feed->source, feed->reader_id, feed->read, &feed->watch, error))
         return false;
     format_apply(feed->transport->binding, feed->source->outbox->forms, feed->read->events);
     return true;
@@ -31,8 +31,16 @@ static bool run_read(void *owner, Db *db, GError **error)
 static void on_read(void *owner, const GError *error)
 {
     Feed *feed = owner;
+    Pipeline *pipeline = feed->transport->pipeline;
     if (error)
         note_error(feed, error);
+    if (error_is(error, ERROR_TABLE) || (!error && feed->read->kind == READ_PENDING)) {
+        g_free(feed->stopped_by);
+        feed->stopped_by = error ? g_utf8_make_valid(error->message, -1) : NULL;
+    }
+    /* A new column may be one that the mapping would use. */
+    pipeline->suspects_tables |= feed->watch.columns != feed->known_columns;
+    feed->known_columns = feed->watch.columns;
     (error ? route_on_read_failed : route_on_read)(feed->route, g_steal_pointer(&feed->read), clock_now());
 }
 
@@ -48,7 +56,8 @@ static void on_settled(void *owner, const GError *error)
     feed->settlement = NULL;
     if (error)
         note_error(feed, error);
-    SettleOutcome outcome = !error ? SETTLE_DONE : error_is(error, ERROR_FENCED) ? SETTLE_FENCED : SETTLE_FAILED;
+    bool is_hopeless = error_is(error, ERROR_FENCED) || error_is(error, ERROR_TABLE);
+    SettleOutcome outcome = !error ? SETTLE_DONE : is_hopeless ? SETTLE_ABANDONED : SETTLE_FAILED;
     route_on_settled(feed->route, outcome, clock_now());
 }
 
@@ -161,7 +170,12 @@ static void cancel(Part *part)
 
 static void report(const Part *part, json_t *into, Micros now)
 {
-    outcomes_report((const Transport *)part, into, now);
+    const Transport *transport = (const Transport *)part;
+    outcomes_report(transport, into, now);
+    for (unsigned i = 0; i < transport->feeds->len; i++) {
+        const Feed *feed = transport->feeds->pdata[i];
+        pipeline_report_outbox(feed->source->outbox, feed->route->lanes ? feed->stopped_by : NULL, into);
+    }
 }
 
 static void stop(Part *part)
@@ -201,12 +215,15 @@ static Feed *feed_new(Transport *transport, Outbox *outbox)
             section_number(setup->config->daemon, "memory_limit") / setup->transports->len / setup->outboxes->len,
         .max_events = most_events_in_hand(&binding->policy),
         .poll_interval = section_number(setup->config->database, "poll_interval") * MILLISECOND,
+        .rows_get_updated = outbox->section != NULL,
     };
     Feed *feed = g_new(Feed, 1);
     *feed = (Feed){.transport = transport,
                    .route = route_new(&transport->gate, transport->random, limits, outcomes_observe, feed),
                    .source = source_new(outbox, setup->config, binding->transport, &binding->policy),
                    .meter = meters_route(transport->pipeline->meters, outbox->name, transport->name),
+                   .watch = {.columns = outbox->layout.columns},
+                   .known_columns = outbox->layout.columns,
                    .read_job = {.run = run_read, .done = on_read, .owner = feed},
                    .settle_job = {.run = run_settle, .done = on_settled, .owner = feed}};
     return feed;
@@ -217,6 +234,7 @@ static void feed_free(void *data)
     Feed *feed = data;
     route_free(feed->route);
     source_free(feed->source);
+    g_free(feed->stopped_by);
     g_free(feed);
 }
 

@@ -16,6 +16,9 @@ typedef struct {
     RouteMeter *meter;
     DbJob read_job, settle_job;
     Read *read;
+    TableWatch watch;      /* Lent to the thread with the read. */
+    int64_t known_columns; /* As of the read before. */
+    char *stopped_by;      /* What is wrong with the table, while that keeps it from reading. */
     Settlement *settlement;
     char reader_id[RELAY_ID_BYTES], settler_id[RELAY_ID_BYTES]; /* The relay's, as each job began. */
 } Feed;

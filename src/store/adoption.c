@@ -40,7 +40,22 @@ static const TableColumn *find_own_order(const Mapping *mapping)
     return NULL;
 }
 
-static bool resolve_order(Adoption *adoption, GError **error)
+/* A table that this one has replaced may have taken the usual name along. */
+static char *name_new_sequence(Db *db, const Table *table, GError **error)
+{
+    for (int number = 1;; number++) {
+        g_autofree char *suffix =
+            number == 1 ? g_strdup("_" ADDED_COLUMN) : g_strdup_printf("_" ADDED_COLUMN "%d", number);
+        g_autofree char *name = adoption_object_name(table->bare_name, suffix);
+        g_autofree char *qualified = g_strdup_printf("%s.%s", table->schema, name);
+        g_autoptr(PGresult) taken =
+            db_query(db, "SELECT WHERE to_regclass($1) IS NOT NULL", TEXT_PARAMS(qualified), error);
+        if (!taken || PQntuples(taken) == 0)
+            return taken ? g_steal_pointer(&qualified) : NULL;
+    }
+}
+
+static bool resolve_order(Adoption *adoption, Db *db, GError **error)
 {
     const Table *table = adoption->mapping->table;
     const TableColumn *added = table_column(table, ADDED_COLUMN), *column = added;
@@ -62,12 +77,21 @@ static bool resolve_order(Adoption *adoption, GError **error)
                     " of %s is no longer drawn from its sequence as `init` made it; drop the "
                     "column, then run `outboxd init`",
                     table->name);
-    g_autofree char *sequence = adoption_object_name(table->bare_name, "_" ADDED_COLUMN);
     adoption->order_is_ours = !column || column == added;
     adoption->has_order_column = column != NULL;
+    adoption->order_is_unique = column && column->unique;
     adoption->order_column = g_strdup(adoption->order_is_ours ? ADDED_COLUMN : column->quoted);
-    adoption->sequence = column ? g_strdup(column->sequence) : g_strdup_printf("%s.%s", table->schema, sequence);
-    return true;
+    adoption->sequence = column ? g_strdup(column->sequence) : name_new_sequence(db, table, error);
+    return adoption->sequence != NULL;
+}
+
+static bool resolve_assignments(Adoption *adoption, Db *db, GError **error)
+{
+    const Marking *marking = &adoption->marking;
+    adoption->set_published = marking->is_users_own && marking->set_published
+                                  ? user_sql_assignments(db, adoption->mapping->table, marking->set_published, error)
+                                  : g_strdup(marking->set_published);
+    return adoption->set_published || !marking->set_published;
 }
 
 static bool find_index(Adoption *adoption, Db *db, GError **error)
@@ -92,6 +116,7 @@ static void adoption_free(void *data)
     mapping_free(adoption->mapping);
     g_free(adoption->order_column);
     g_free(adoption->sequence);
+    g_free(adoption->set_published);
     g_free(adoption);
 }
 
@@ -107,8 +132,8 @@ GPtrArray *adoptions_resolve(Db *db, const Config *config, GError **error)
         Adoption *adoption = g_new0(Adoption, 1);
         adoption->mapping = mapping;
         g_ptr_array_add(adoptions, adoption);
-        if (!resolve_order(adoption, error) || !marking_resolve(&adoption->marking, db, mapping, error) ||
-            !find_index(adoption, db, error))
+        if (!resolve_order(adoption, db, error) || !marking_resolve(&adoption->marking, db, mapping, error) ||
+            !resolve_assignments(adoption, db, error) || !find_index(adoption, db, error))
             return NULL;
     }
     return g_steal_pointer(&adoptions);
@@ -119,8 +144,8 @@ bool adoptions_rehearse(Db *db, const GPtrArray *adoptions, GError **error)
     for (unsigned i = 0; i < adoptions->len; i++) {
         const Adoption *adoption = adoptions->pdata[i];
         const Marking *marking = &adoption->marking;
-        if (marking->is_users_own && !user_sql_rehearse(db, adoption->mapping->table, marking->predicate,
-                                                        marking->pending, marking->set_published, error))
+        if (marking->is_users_own &&
+            !user_sql_rehearse(db, adoption->mapping->table, marking->pending, adoption->set_published, error))
             return false;
     }
     return true;
@@ -175,6 +200,32 @@ static const char *payload_correction(const TableColumn *payload)
                                         : "{c} = convert_from(outboxd_payload, 'UTF8')::{type}";
 }
 
+/* An array of the names of the columns that any of the outbox's expressions mentions. */
+static char *list_essential_columns(const Adoption *adoption)
+{
+    const Mapping *mapping = adoption->mapping;
+    const Marking *marking = &adoption->marking;
+    const char *const others[] = {marking->pending, marking->set_published, marking->set_failure, marking->expired,
+                                  adoption->order_column};
+    GString *sql = g_string_new("ARRAY[");
+    for (unsigned i = 0; i < mapping->table->columns->len; i++) {
+        const TableColumn *column = mapping->table->columns->pdata[i];
+        bool is_essential = g_ptr_array_find(mapping->used, column, NULL);
+        for (size_t j = 0; j < G_N_ELEMENTS(others) && !is_essential; j++)
+            is_essential = others[j] && user_sql_mentions(others[j], column);
+        g_autofree char *name = sql_quote(column->name);
+        if (is_essential)
+            g_string_append_printf(sql, "%s, ", name);
+    }
+    return g_string_free(g_string_append(sql, "NULL]::name[]"), false);
+}
+
+static const TableColumn *find_birth(const Mapping *mapping)
+{
+    const TableColumn *column = mapping->created_at;
+    return column && column->kind == COLUMN_TIME && !strstr(column->type, "(0)") ? column : NULL;
+}
+
 Outbox *adoption_outbox(const Adoption *adoption)
 {
     const Mapping *mapping = adoption->mapping;
@@ -182,7 +233,11 @@ Outbox *adoption_outbox(const Adoption *adoption)
     g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
     g_autofree char *seq = g_strconcat("e.", adoption->order_column, NULL);
     g_autofree char *description = describe(adoption);
+    g_autofree char *columns = list_essential_columns(adoption);
     OutboxShape shape = {
+        .columns = columns,
+        .has_unique_numbers = adoption->order_is_unique,
+        .birth = over(texts, find_birth(mapping), "extract(epoch FROM e.{c})"),
         .table = mapping->table->name,
         .schema = mapping->table->schema,
         .description = description,
@@ -202,7 +257,7 @@ Outbox *adoption_outbox(const Adoption *adoption)
         .next_attempt_at = over(texts, marking->next_attempt_at, "e.{c}::timestamptz"),
         .attempts = over(texts, marking->attempts, "least(greatest(e.{c}, 0), 2147483647)::integer"),
         .pending = marking->pending,
-        .set_published = marking->set_published,
+        .set_published = adoption->set_published,
         .set_failure = marking->set_failure,
         .set_payload = over(texts, mapping->payload, payload_correction(mapping->payload)),
         .set_headers = over(texts, mapping->headers, "{c} = outboxd.object_or_empty(e.{c}::text) || outboxd_headers"),

@@ -9,11 +9,12 @@
 typedef struct {
     Mapping *mapping;
     Marking marking;
+    char *set_published; /* The marking's, as our statements need it. */
     /* Where the column is yet to be added, these say how it will be. */
     char *order_column; /* Quoted. */
     char *sequence;     /* Qualified and quoted. */
     bool order_is_ours; /* It is ADDED_COLUMN, which is 0 in rows that are older than it. */
-    bool has_order_column, has_index;
+    bool order_is_unique, has_order_column, has_index;
 } Adoption;
 
 /* One for each [outbox] section that is polled, whether or not `init` has prepared its table. */

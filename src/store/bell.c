@@ -6,8 +6,8 @@
 
 bool bell_listen(Db *db, bool *usable, GError **error)
 {
-    g_autoptr(PGresult) row =
-        db_ask(db, "SELECT pg_backend_pid(), current_setting('max_prepared_transactions')", error);
+    g_autoptr(PGresult) row = db_ask(
+        db, "SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_setting('max_prepared_transactions')", error);
     if (!row)
         return false;
     /* A pooler makes up the process id that it gives its clients. */
@@ -18,14 +18,14 @@ bool bell_listen(Db *db, bool *usable, GError **error)
 
 bool bell_arm(Db *db, bool *armed, GError **error)
 {
-    g_autoptr(PGresult) row = db_ask(db, "SELECT pg_try_advisory_lock" BELL_LOCK, error);
+    g_autoptr(PGresult) row = db_ask(db, "SELECT pg_catalog.pg_try_advisory_lock" BELL_LOCK, error);
     *armed = row && result_bool(row, 0, 0);
     return row != NULL;
 }
 
 bool bell_disarm(Db *db, GError **error)
 {
-    return db_script(db, "SELECT pg_advisory_unlock" BELL_LOCK, error);
+    return db_script(db, "SELECT pg_catalog.pg_advisory_unlock" BELL_LOCK, error);
 }
 
 bool bell_ping(Db *db, GError **error)

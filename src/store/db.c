@@ -9,6 +9,10 @@
 #include <unistd.h>
 
 #define BEGIN "BEGIN ISOLATION LEVEL READ COMMITTED"
+/* PostgreSQL has this one from version 17. */
+#define LIFT_TRANSACTION_TIMEOUT(is_local)                                                                             \
+    "CASE WHEN pg_catalog.current_setting('transaction_timeout', true) IS NOT NULL THEN "                              \
+    "pg_catalog.set_config('transaction_timeout', '0', " is_local ") END"
 #define CONFINE_NAMES "SELECT pg_catalog.set_config('search_path', '" OWN_SEARCH_PATH "', true)"
 /* The server's own timeout comes first, with a better message. */
 #define SILENCE_MARGIN (250 * MILLISECOND)
@@ -43,8 +47,14 @@ static void compose_settings(Db *db)
     add_setting(calls, statements, "jit", false);
     int timeout_ms = (int)MIN(db->options.timeout / MILLISECOND, INT32_MAX);
     add_setting(calls, statements, "statement_timeout", timeout_ms);
-    if (db->options.lock_timeout)
+    /* A role's own limits are for its applications. With no deadline of ours, we are to wait as long as it takes. */
+    if (db->options.lock_timeout || !db->options.timeout)
         add_setting(calls, statements, "lock_timeout", (int)(db->options.lock_timeout / MILLISECOND));
+    if (!db->options.timeout)
+        g_string_append(
+            calls,
+            ", pg_catalog.set_config('idle_in_transaction_session_timeout', '0', true), " LIFT_TRANSACTION_TIMEOUT(
+                "true"));
     for (size_t i = 0; db->options.by_index && i < G_N_ELEMENTS(other_plans); i++)
         add_setting(calls, statements, other_plans[i], 0);
     if (db->options.only_stores)
@@ -160,7 +170,7 @@ bool db_check(Db *db, const PGresult *result, GError **error)
     if (has_state(state, "42501"))
         return fail(error, ERROR_DENIED, "PostgreSQL: %s; have the owner run `outboxd init --relay %s`", message,
                     PQuser(db->connection));
-    if (has_state(state, "3F000 42P01 42703 42883"))
+    if (has_state(state, "3F000 42P01 42703 42883 42804 42809 42846"))
         return fail(error, ERROR_SCHEMA, "PostgreSQL: %s; run `outboxd init`, then `outboxd check`", message);
     if (has_state(state, "57014 55P03 40P01") || g_str_has_prefix(state, "53"))
         return fail(error, ERROR_BUSY, "PostgreSQL: %s", message);
@@ -180,52 +190,78 @@ static bool send_statement(PGconn *connection, const char *sql, const Params *pa
     return PQsendQueryParams(connection, sql, params->count, NULL, params->values, params->sizes, params->formats, 0);
 }
 
-/* All in one write, so that a relay that freezes leaves no transaction open. */
-static PGresult *query_in_own_transaction(Db *db, const char *sql, const Params *params, GError **error)
+typedef struct {
+    const char *sql;
+    const Params *params;
+    bool is_wanted; /* Its result is the one to return. */
+    bool syncs;     /* It ends an implicit transaction, and its failure does not keep the next from running. */
+} Statement;
+
+/* All in one write, so that a relay that freezes leaves no transaction open, and a pooler uses one server for all. The
+ * last statement syncs. */
+static PGresult *run_pipeline(Db *db, const Statement *statements, size_t count, GError **error)
 {
-    enum {
-        OUR_STATEMENT = 2,
-        STATEMENTS = 4
-    };
     PGconn *connection = db->connection;
-    if (!PQenterPipelineMode(connection) || !send_statement(connection, BEGIN, NULL) ||
-        !send_statement(connection, db->settings, NULL) || !send_statement(connection, sql, params) ||
-        !send_statement(connection, "COMMIT", NULL) || !PQpipelineSync(connection)) {
+    bool succeeded = PQenterPipelineMode(connection);
+    for (size_t i = 0; succeeded && i < count; i++)
+        succeeded = send_statement(connection, statements[i].sql, statements[i].params) &&
+                    (!statements[i].syncs || PQpipelineSync(connection));
+    if (!succeeded) {
         db_check(db, NULL, error);
         db->broken_off = true;
         return NULL;
     }
-    g_autoptr(PGresult) ours = NULL;
-    bool succeeded = true;
-    for (int i = 0; i <= STATEMENTS && (succeeded || PQstatus(connection) == CONNECTION_OK); i++) {
+    g_autoptr(PGresult) wanted = NULL;
+    for (size_t i = 0; i < count && (succeeded || PQstatus(connection) == CONNECTION_OK); i++) {
         g_autoptr(PGresult) result = PQgetResult(connection);
         succeeded = succeeded && db_check(db, result, error);
-        if (i == OUR_STATEMENT)
-            ours = g_steal_pointer(&result);
-        if (i < STATEMENTS)
-            PQclear(PQgetResult(connection));
+        PQclear(PQgetResult(connection));
+        g_autoptr(PGresult) sync = statements[i].syncs ? PQgetResult(connection) : NULL;
+        succeeded = succeeded && (!statements[i].syncs || db_check(db, sync, error));
+        if (statements[i].is_wanted)
+            wanted = g_steal_pointer(&result);
     }
     if (!PQexitPipelineMode(connection))
         db->broken_off = true;
-    return succeeded ? g_steal_pointer(&ours) : NULL;
+    return succeeded ? g_steal_pointer(&wanted) : NULL;
+}
+
+static PGresult *ask_in_pipeline(Db *db, const Statement *statements, size_t count, GError **error)
+{
+    if (!db_enter(db, error))
+        return NULL;
+    PGresult *result = run_pipeline(db, statements, count, error);
+    db_leave(db, result != NULL);
+    return result;
 }
 
 PGresult *db_query(Db *db, const char *sql, const Params *params, GError **error)
 {
-    if (!db_enter(db, error))
-        return NULL;
-    PGresult *result = NULL;
-    if (!db->in_transaction) {
-        result = query_in_own_transaction(db, sql, params, error);
-    } else {
-        if (send_statement(db->connection, sql, params))
-            result = PQgetResult(db->connection);
-        PQclear(PQgetResult(db->connection));
-        if (!db_check(db, result, error))
-            g_clear_pointer(&result, PQclear);
-    }
-    db_leave(db, result != NULL);
-    return result;
+    const Statement alone[] = {
+        {.sql = BEGIN}, {.sql = db->settings}, {sql, params, .is_wanted = true}, {"COMMIT", .syncs = true}};
+    /* The statement before may have left the role's own path; see outboxd.use_roles_search_path. */
+    const Statement within[] = {{.sql = CONFINE_NAMES}, {sql, params, .is_wanted = true, .syncs = true}};
+    return db->in_transaction ? ask_in_pipeline(db, within, G_N_ELEMENTS(within), error)
+                              : ask_in_pipeline(db, alone, G_N_ELEMENTS(alone), error);
+}
+
+PGresult *db_query_on_roles_path(Db *db, const char *sql, GError **error)
+{
+    const Statement statements[] = {{.sql = BEGIN},
+                                    {.sql = db->settings},
+                                    {.sql = "SET LOCAL search_path TO DEFAULT"},
+                                    {sql, .is_wanted = true},
+                                    {"COMMIT", .syncs = true}};
+    g_assert(!db->in_transaction);
+    return ask_in_pipeline(db, statements, G_N_ELEMENTS(statements), error);
+}
+
+bool db_run_outside_transaction(Db *db, const char *sql, GError **error)
+{
+    const Statement statements[] = {
+        {sql_session_begin, .syncs = true}, {sql, .is_wanted = true, .syncs = true}, {sql_session_end, .syncs = true}};
+    g_autoptr(PGresult) result = ask_in_pipeline(db, statements, G_N_ELEMENTS(statements), error);
+    return result != NULL;
 }
 
 bool db_execute(Db *db, const char *sql, const Params *params, GError **error)

@@ -33,6 +33,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Db, db_free)
 /* One statement, in one round trip. Outside db_begin it is a transaction of its own. `params` may be NULL. */
 PGresult *db_query(Db *db, const char *sql, const Params *params, GError **error);
 bool db_execute(Db *db, const char *sql, const Params *params, GError **error);
+/* For SQL that the user wrote, and that names things on the role's own search path. Not inside db_begin. */
+PGresult *db_query_on_roles_path(Db *db, const char *sql, GError **error);
+/* One statement such as CREATE INDEX CONCURRENTLY, with our search path, and free of the role's timeouts. */
+bool db_run_outside_transaction(Db *db, const char *sql, GError **error);
 /* Any number of statements as they stand, with none of our settings unless inside db_begin. */
 bool db_script(Db *db, const char *sql, GError **error);
 /* Likewise; returns the last one's result. */

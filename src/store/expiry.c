@@ -38,7 +38,7 @@ bool expire_dead_letters(const Desk *desk, const TransportConfig *transport, boo
         const Outbox *outbox = desk->outboxes->pdata[i];
         DeadLetterWalk walk = {DEAD_LETTER_DISCARD, .after = SEQ_START};
         if (!dead_letters_step(desk, outbox, &old, &walk, error))
-            return false;
+            return outbox_explain_failure(outbox, error);
         *more |= !walk.finished;
         if (walk.done)
             log_warning(&(LogFields){.outbox = outbox->name, .transport = section->name},

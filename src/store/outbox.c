@@ -18,6 +18,8 @@ static const OutboxShape native_shape = {
     .payload_bytes = "e.payload_bytes",
     .headers = "coalesce(e.headers::text, e.foreign_headers)",
     .created_at = "e.created_at",
+    .birth = "extract(epoch FROM e.created_at)",
+    .has_unique_numbers = true,
     .set_payload =
         "(payload, payload_bytes) = (SELECT as_text, CASE WHEN as_text IS NULL THEN outboxd_payload END FROM "
         "outboxd.text_or_null(CASE WHEN e.payload_bytes IS NULL THEN outboxd_payload END) AS as_text)",
@@ -36,6 +38,23 @@ static void derive(Outbox *outbox, const char *name, const char *sql)
     g_hash_table_insert(outbox->fragments, (char *)name, sql_fill(sql, outbox->fragments, NULL));
 }
 
+/* A long id is taken to be unique. A short one, such as a serial number, may come again with its row's number. */
+static void derive_identity(Outbox *outbox, const OutboxShape *shape)
+{
+    derive(outbox, "stored_id", !shape->uuid ? "{foreign_id}" : shape->foreign_id ? "{id}" : "{uuid}");
+    derive(outbox, "content_hash",
+           "hashtextextended(concat({key}, '/', {payload}, encode({payload_bytes}, 'hex')) COLLATE \"C\", 0)");
+    derive(outbox, "fingerprint",
+           !shape->foreign_id ? "NULL::bigint"
+           : shape->birth     ? "CASE WHEN length({foreign_id}) < 16 THEN hash_numeric_extended({birth}, 0) END"
+                              : "CASE WHEN length({foreign_id}) < 16 THEN {content_hash} END");
+    derive(outbox, "is_parked_row", sql_is_parked_row);
+    derive(outbox, "at_addresses", sql_at_addresses);
+    derive(outbox, "relations_hash",
+           shape->columns ? "hash_array_extended(outboxd.family_of({outbox}), 0)"
+                          : "({outbox}::regclass::oid::bigint << 32)");
+}
+
 Outbox *outbox_new(const Section *section, const OutboxShape *shape)
 {
     Outbox *outbox = g_atomic_rc_box_new(Outbox);
@@ -43,6 +62,7 @@ Outbox *outbox_new(const Section *section, const OutboxShape *shape)
                        .table = g_strdup(shape->table),
                        .section = section,
                        .has_retry_columns = shape->attempts || shape->next_attempt_at,
+                       .has_unique_numbers = shape->has_unique_numbers,
                        .forms = shape->forms,
                        .fragments = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free)};
     define(outbox, "table", shape->table, NULL);
@@ -66,6 +86,8 @@ Outbox *outbox_new(const Section *section, const OutboxShape *shape)
     define(outbox, "set_payload", shape->set_payload, NULL);
     define(outbox, "set_headers", shape->set_headers, NULL);
     define(outbox, "set_id", shape->set_id, NULL);
+    define(outbox, "birth", shape->birth, NULL);
+    define(outbox, "columns", shape->columns, NULL);
     define(outbox, "expired", shape->expired, NULL);
     define(outbox, "set_number", shape->set_number, NULL);
     define(outbox, "schema", shape->schema, "outboxd");
@@ -77,6 +99,10 @@ Outbox *outbox_new(const Section *section, const OutboxShape *shape)
     derive(outbox, "lane", "(coalesce(hashtext({key} COLLATE \"C\"), {seq}) & 63)::integer");
     derive(outbox, "numbered", shape->set_number ? "({seq} <> 0)" : "true");
     derive(outbox, "row", sql_row);
+    derive(outbox, "wait",
+           "(extract(epoch FROM least({next_attempt_at}, now() + interval '100 years') - now()) * 1e6)::bigint");
+    derive(outbox, "stays_pending", shape->set_published ? "{pending}" : "false");
+    derive_identity(outbox, shape);
     derive(outbox, "remove", shape->set_published ? "UPDATE {table} e SET {set_published}" : "DELETE FROM {table} e");
     derive(outbox, "record_failure", shape->set_failure ? sql_record_failure : "");
     return outbox;
@@ -110,13 +136,32 @@ void outbox_describe(const Outbox *outbox, GString *text)
     g_string_append(text, outbox_fragment(outbox, "description"));
 }
 
+bool outbox_equal(const Outbox *outbox, const Outbox *other)
+{
+    GHashTableIter fragments;
+    g_hash_table_iter_init(&fragments, outbox->fragments);
+    for (void *name, *sql; g_hash_table_iter_next(&fragments, &name, &sql);) {
+        if (!g_str_equal(name, "description") && g_strcmp0(sql, outbox_fragment(other, name)) != 0)
+            return false;
+    }
+    return outbox->layout.essentials == other->layout.essentials && column_forms_equal(outbox->forms, other->forms);
+}
+
+bool outbox_fail(const Outbox *outbox, GError **error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    return fail(error, ERROR_TABLE, "[outbox %s]: %s", outbox->name, message);
+}
+
 bool outbox_explain_failure(const Outbox *outbox, GError **error)
 {
-    if (outbox->section && error && error_is(*error, ERROR_SCHEMA))
-        g_prefix_error(error,
-                       "[outbox %s]: %s has changed since the relay started, perhaps by a migration: ", outbox->name,
-                       outbox->table);
-    return false;
+    if (!outbox->section || !error || !error_is(*error, ERROR_SCHEMA))
+        return false;
+    g_autoptr(GError) cause = g_steal_pointer(error);
+    return outbox_fail(outbox, error, "%s may have been changed by a migration: %s", outbox->table, cause->message);
 }
 
 GPtrArray *outboxes_new(const GPtrArray *adoptions)

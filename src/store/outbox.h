@@ -26,24 +26,34 @@ typedef struct {
     /* For corrections: assignments from outboxd_payload (bytea), from outboxd_headers (a jsonb object to merge into
      * the row's own), and from outboxd_id (uuid). */
     const char *set_payload, *set_headers, *set_id;
+    const char *birth;       /* numeric: when the row was written, if the table tells that to a fraction of a second */
+    const char *columns;     /* name[]: those that the expressions read. NULL for a table that only we alter. */
     const char *expired;     /* boolean: a marked row that is to be deleted */
     const char *set_number;  /* An assignment for pending rows whose seq is 0, which are not read until they get it. */
     const char *schema;      /* The table's, quoted. */
     const char *description; /* Lines for people. */
     ColumnForms forms;
+    bool has_unique_numbers;
 } OutboxShape;
+
+/* See outboxd.layout_of. */
+typedef struct {
+    int64_t essentials, columns;
+} Layout;
 
 /* Read-only once made, and reference counted. */
 typedef struct {
     char *name;             /* For people. */
     char *table;            /* For outboxd.parked and its like. */
     const Section *section; /* NULL for outboxd.outbox. */
-    bool has_retry_columns;
+    bool has_retry_columns, has_unique_numbers;
+    Layout layout;     /* A relay sets it for adopted tables, as it was before their columns were read. */
     ColumnForms forms; /* For outboxd.outbox, a relay sets those of the tables that are captured into it. */
     /* For sql_fill: every field of the shape by its name, and
      * {outbox} and {sequence_name}: literals;  {id}: text;  {lane}: 0 to 63;  {row}: the columns of a read;
-     * {numbered}: the row has a seq of its own;
-     * {remove}: DELETE or UPDATE, up to its WHERE;  {record_failure}: a step of park.sql. */
+     * {numbered}: the row has a seq of its own;  {wait}: microseconds until it is due;  {stored_id}: its id, as
+     * indexed; {content_hash}, {fingerprint}: bigint, see outboxd.parked;  {at_addresses}, {is_parked_row}: see their
+     * files; {remove}: DELETE or UPDATE, up to its WHERE;  {record_failure}: a step of park.sql. */
     GHashTable *fragments;
 } Outbox;
 
@@ -56,7 +66,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Outbox, outbox_unref)
 const char *outbox_fragment(const Outbox *outbox, const char *name);
 /* Appends lines for people: the mapping that was found, the order that it can promise, and notes. */
 void outbox_describe(const Outbox *outbox, GString *text);
-/* Says whose table it was, if a statement failed for want of one of its columns. Always returns false. */
+/* Whether the two read and settle their rows in the same way. */
+bool outbox_equal(const Outbox *outbox, const Outbox *other);
+/* Fails with ERROR_TABLE, naming the outbox. */
+bool outbox_fail(const Outbox *outbox, GError **error, const char *format, ...) G_GNUC_PRINTF(3, 4);
+/* Makes that of an error if a statement failed for want of an adopted table or its columns. Always returns false. */
 bool outbox_explain_failure(const Outbox *outbox, GError **error);
 
 /* outboxd.outbox, then one for each Adoption. */

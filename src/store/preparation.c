@@ -1,6 +1,7 @@
 #include "store/preparation.h"
 
 #include "store/sql_text.h"
+#include "store/user_sql.h"
 
 static void add_block(Preparation *preparation, char *body)
 {
@@ -56,19 +57,44 @@ static bool plan_one_index(Preparation *preparation, Db *db, const PGresult *fam
     return true;
 }
 
+static char *define_index(const Adoption *adoption, const char *predicate)
+{
+    return g_strdup_printf("(%s)%s%s", adoption->order_column, predicate ? " WHERE " : "", predicate ? predicate : "");
+}
+
+/* The end of the index's name. Another pending_when needs another index, and so another name. So does a table that has
+ * replaced another, which took its index along, and one whose index no longer fits since a column changed its type. */
+static char *name_index(Db *db, const Table *table, const char *definition, GError **error)
+{
+    for (unsigned hash = g_str_hash(definition);; hash++) {
+        g_autofree char *suffix = g_strdup_printf("_outboxd_%08x", hash);
+        g_autofree char *name = adoption_object_name(table->bare_name, suffix);
+        g_autofree char *qualified = g_strdup_printf("%s.%s", table->schema, name);
+        g_autoptr(PGresult) taken = db_query(
+            db, "SELECT FROM pg_index WHERE indexrelid = to_regclass($1) AND (indisvalid OR indrelid <> $2::regclass)",
+            TEXT_PARAMS(qualified, table->name), error);
+        if (!taken || PQntuples(taken) == 0)
+            return taken ? g_steal_pointer(&suffix) : NULL;
+    }
+}
+
 static bool plan_indexes(Preparation *preparation, Db *db, const Adoption *adoption, const Outbox *outbox,
                          GError **error)
 {
     const Table *table = adoption->mapping->table;
-    const char *predicate = adoption->marking.predicate;
-    g_autofree char *definition =
-        g_strdup_printf("(%s)%s%s", adoption->order_column, predicate ? " WHERE " : "", predicate ? predicate : "");
-    /* Another pending_when needs another index, and so another name. */
-    g_autofree char *suffix = g_strdup_printf("_outboxd_%08x", g_str_hash(definition));
+    const char *pending = adoption->marking.pending;
+    g_autofree char *predicate = pending ? user_sql_predicate(db, table, pending, error) : NULL;
+    if (pending && !predicate)
+        return false;
+    g_autofree char *definition = define_index(adoption, predicate),
+                    *as_written = define_index(adoption, adoption->marking.predicate);
+    g_autofree char *suffix = name_index(db, table, as_written, error);
+    if (!suffix)
+        return false;
     g_string_append_printf(preparation->notice,
                            "  It builds an index on %s. Writes go on meanwhile; the build waits for older "
                            "transactions to end.\n",
-                           definition);
+                           as_written);
     g_autoptr(PGresult) family = db_query(db, sql_adopted_family, TEXT_PARAMS(table->name), error);
     for (int row = 0; family && row < PQntuples(family); row++) {
         if (!plan_one_index(preparation, db, family, row, suffix, definition, error))

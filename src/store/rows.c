@@ -1,6 +1,7 @@
 #include "store/rows.h"
 
 #include "base/flat_json.h"
+#include "base/hash.h"
 
 #include <endian.h>
 
@@ -23,8 +24,10 @@ typedef enum {
     ATTEMPTS,
     WAIT,
     DOUBT_AGE,
+    DOUBT_DIGEST,
     /* From outboxd.parked: */
     MAY_HAVE_ARRIVED,
+    PARKED_DIGEST,
     FIRST_FAILURE,
     FAILED_BEFORE,
     NEEDS_TOKEN,
@@ -41,9 +44,10 @@ enum {
 
 /* 0 where any size will do. */
 static const uint8_t fixed_sizes[COLUMNS] = {
-    [SEQ] = 8,        [CTID] = 6,          [XMIN] = 4,        [UUID] = UUID_BYTES,    [CREATED_AT] = 8,
-    [ATTEMPTS] = 4,   [WAIT] = 8,          [DOUBT_AGE] = 8,   [MAY_HAVE_ARRIVED] = 1, [FIRST_FAILURE] = 8,
-    [KEY_IS_HEX] = 1, [FAILED_BEFORE] = 1, [NEEDS_TOKEN] = 1, [WAS_SPARED] = 1};
+    [DOUBT_DIGEST] = 8,     [PARKED_DIGEST] = 8, [SEQ] = 8,        [CTID] = 6,          [XMIN] = 4,
+    [UUID] = UUID_BYTES,    [CREATED_AT] = 8,    [ATTEMPTS] = 4,   [WAIT] = 8,          [DOUBT_AGE] = 8,
+    [MAY_HAVE_ARRIVED] = 1, [FIRST_FAILURE] = 8, [KEY_IS_HEX] = 1, [FAILED_BEFORE] = 1, [NEEDS_TOKEN] = 1,
+    [WAS_SPARED] = 1};
 
 void row_decoder_init(RowDecoder *decoder, const Policy *policy, Micros now)
 {
@@ -153,13 +157,31 @@ static Micros sane_time(int64_t value)
     return CLAMP(value, -limit, limit);
 }
 
+static RowDigests digest(const outboxd_event *view, const outboxd_bytes *fields)
+{
+    static const Column others[] = {TOPIC, KEY, TYPE, HEADERS};
+    uint64_t payload = hash_bytes(hash_bytes(0, view->id, strlen(view->id)), view->payload.data, view->payload.size);
+    uint64_t whole = payload;
+    for (size_t i = 0; i < G_N_ELEMENTS(others); i++)
+        whole = hash_bytes(whole, fields[others[i]].data, fields[others[i]].size);
+    return (RowDigests){whole, payload};
+}
+
+/* What may have arrived is what was sent then. Another payload under the same number has not. */
+static bool is_about(const Event *event, outboxd_bytes recorded_digest)
+{
+    return !recorded_digest.data || (uint64_t)read_64(recorded_digest) == event->digests.payload;
+}
+
 static void read_history(const RowDecoder *decoder, const outboxd_bytes *fields, Event *event)
 {
     event->view.attempts = fields[ATTEMPTS].data ? MAX((int32_t)read_32(fields[ATTEMPTS].data), 0) : 0;
-    event->view.may_have_arrived = fields[DOUBT_AGE].data || read_flag(fields[MAY_HAVE_ARRIVED]);
+    bool is_doubted = fields[DOUBT_AGE].data && is_about(event, fields[DOUBT_DIGEST]);
+    event->view.may_have_arrived =
+        is_doubted || (read_flag(fields[MAY_HAVE_ARRIVED]) && is_about(event, fields[PARKED_DIGEST]));
     Micros wait = sane_time(read_64(fields[WAIT]));
     /* The earlier relay's request may still be running. */
-    if (fields[DOUBT_AGE].data)
+    if (is_doubted)
         wait = MAX(wait, decoder->policy->timeout - sane_time(read_64(fields[DOUBT_AGE])));
     event->not_before = wait > 0 ? decoder->now + wait : 0;
     event->parked = fields[NEEDS_TOKEN].data != NULL;
@@ -188,6 +210,7 @@ static Event *build_event(RowDecoder *decoder, const outboxd_bytes *fields, unsi
     bool has_valid_headers = read_headers(decoder, fields[HEADERS], &view);
     Event *event = event_new(&view);
     event->seq = read_64(fields[SEQ]);
+    event->digests = digest(&view, fields);
     memcpy(event->address.ctid, fields[CTID].data, sizeof event->address.ctid);
     memcpy(event->address.xmin, fields[XMIN].data, sizeof event->address.xmin);
     if (!has_valid_headers)

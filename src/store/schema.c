@@ -7,10 +7,10 @@ static const struct {
     int version;
     const char *sql;
 } steps[] = {
-    {1, sql_schema_version},    {1, sql_schema_outbox},     {1, sql_schema_relay},    {1, sql_schema_inbox},
-    {1, sql_schema_delivery},   {1, sql_schema_adoption},   {1, sql_schema_capture},  {2, sql_schema_v2_outbox},
-    {2, sql_schema_v2_mapping}, {2, sql_schema_v2_capture}, {2, sql_schema_v2_inbox}, {2, sql_schema_v2_roles},
-    {2, sql_schema_v2_version},
+    {1, sql_schema_version},    {1, sql_schema_outbox},      {1, sql_schema_relay},    {1, sql_schema_inbox},
+    {1, sql_schema_delivery},   {1, sql_schema_adoption},    {1, sql_schema_capture},  {2, sql_schema_v2_locks},
+    {2, sql_schema_v2_outbox},  {2, sql_schema_v2_delivery}, {2, sql_schema_v2_relay}, {2, sql_schema_v2_mapping},
+    {2, sql_schema_v2_capture}, {2, sql_schema_v2_inbox},    {2, sql_schema_v2_roles}, {2, sql_schema_v2_version},
 };
 
 bool schema_check_versions(int64_t version, int64_t usable_from, GError **error)

@@ -65,7 +65,9 @@ bool source_sweep(Db *db, const Source *source, Sweep *sweep, GError **error)
     sweep->stray = result_int(row, 0, 0, SEQ_END);
     sweep->at = result_int(row, 0, 1, SEQ_START);
     sweep->parked_at = result_int(row, 0, 2, SEQ_START);
-    return true;
+    const char *unsettled = result_text(row, 0, 3);
+    g_autofree char *retry = unsettled ? sql_fill(sql_retry_unsettled, source->fragments, NULL) : NULL;
+    return !retry || db_execute(db, retry, TEXT_PARAMS(unsettled), error);
 }
 
 bool source_has_work(Db *db, const Source *source, bool *has_work, GError **error)
@@ -73,5 +75,5 @@ bool source_has_work(Db *db, const Source *source, bool *has_work, GError **erro
     g_autofree char *sql = sql_fill(sql_has_work, source->fragments, NULL);
     g_autoptr(PGresult) row = db_query(db, sql, NULL, error);
     *has_work = !row || result_bool(row, 0, 0);
-    return row != NULL;
+    return row || outbox_explain_failure(source->outbox, error);
 }

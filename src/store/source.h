@@ -23,12 +23,18 @@ char *source_readable(const Source *source, Lanes lanes, bool any_parked);
 /* A condition: `lane`, an expression, is one of `lanes`. */
 char *source_in_lanes(const char *lane, Lanes lanes);
 
-/* Fills in the answer of a read or a review, on behalf of `relay`. */
-bool source_read(Db *db, const Source *source, const char *relay, Read *read, GError **error);
-/* Safe to repeat. */
+/* What one route's reads have learnt of its table. Start it with the outbox's own layout. */
+typedef struct {
+    int64_t columns;     /* See Layout. */
+    bool has_rows_ahead; /* Some pending rows have numbers that the sequence has not yet drawn. */
+} TableWatch;
+
+/* Fills in the answer of a read, a review or a recheck, on behalf of `relay`. */
+bool source_read(Db *db, const Source *source, const char *relay, Read *read, TableWatch *watch, GError **error);
+/* Safe to repeat. After ERROR_TABLE or ERROR_FENCED that is of no use, and its events are left to be sent again. */
 bool source_settle(Db *db, const Source *source, const char *relay, Settlement *settlement, GError **error);
 
-/* A slow walk over what the shortcuts miss: rows set back to pending, and parked events deleted by hand. */
+/* A slow walk over what the shortcuts miss: rows set back to pending, and parked events deleted or changed by hand. */
 typedef struct {
     int64_t at, parked_at; /* Where the last step ended; start both at SEQ_START. */
     int64_t through;       /* Above this, rows are in hand or still to be read. */

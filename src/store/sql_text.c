@@ -33,6 +33,22 @@ char *sql_quote_name(const char *name)
     return quote("\"", name, '"', false);
 }
 
+char *sql_bigint(int64_t number)
+{
+    return g_strdup_printf("'%" G_GINT64_FORMAT "'::bigint", number);
+}
+
+char *sql_bigint_array(const GArray *numbers)
+{
+    GString *sql = g_string_new("'{");
+    for (unsigned i = 0; i < numbers->len; i++) {
+        char text[24];
+        g_snprintf(text, sizeof text, "%s%" G_GINT64_FORMAT, i ? "," : "", g_array_index(numbers, int64_t, i));
+        g_string_append(sql, text);
+    }
+    return g_string_free(g_string_append(sql, "}'::bigint[]"), false);
+}
+
 char *sql_do_block(const char *body)
 {
     g_autoptr(GString) tag = g_string_new("$outboxd$");

@@ -4,9 +4,13 @@
 #include "store/embedded_sql.h"
 
 #include <glib.h>
+#include <stdint.h>
 
 char *sql_quote(const char *text);
 char *sql_quote_name(const char *name);
+char *sql_bigint(int64_t number);
+/* Of an array of int64_t. */
+char *sql_bigint_array(const GArray *numbers);
 /* A DO statement, without its semicolon. */
 char *sql_do_block(const char *body);
 

@@ -9,8 +9,8 @@
 
 static json_t *counts_new(void)
 {
-    return json_pack("{si si si si sf sf}", "pending", 0, "retrying", 0, "held", 0, "dead_letters", 0,
-                     "oldest_pending_seconds", 0.0, "oldest_dead_letter_seconds", 0.0);
+    return json_pack("{si si si si si sf sf}", "pending", 0, "unsettled", 0, "retrying", 0, "held", 0, "dead_letters",
+                     0, "oldest_pending_seconds", 0.0, "oldest_dead_letter_seconds", 0.0);
 }
 
 static json_t *counts_by_transport_new(const Config *config)
@@ -45,6 +45,7 @@ static void add_census_row(json_t *counts, const PGresult *census, int row)
     } members[] = {{"pending", "pending", "oldest_pending_seconds"},
                    {"waiting", "retrying", NULL},
                    {"held", "held", NULL},
+                   {"unsettled", "unsettled", NULL},
                    {"unrouted", "unrouted", NULL},
                    {"dead", "dead_letters", "oldest_dead_letter_seconds"}};
     for (size_t i = 0; counts && i < G_N_ELEMENTS(members); i++) {

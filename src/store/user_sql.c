@@ -26,15 +26,34 @@ static bool parse(Db *db, const char *sql, GError **error)
     return db_leave(db, db_check(db, result, error));
 }
 
-char *user_sql_condition(Db *db, const Table *table, const char *key, const char *written, GError **error)
+/* A column of an extension's type, such as citext, has operators of its own. PostgreSQL's would compare otherwise. */
+static bool mentions_foreign_type(Db *db, const Table *table, const char *written)
 {
-    static const char remedy[] = "write a condition on the row's own columns, such as `status = 'PENDING'`";
-    /* EXPLAIN qualifies columns only where there are two relations. */
-    g_autofree char *sql = sql_fill("EXPLAIN (VERBOSE, FORMAT JSON) SELECT ({written}\n) AND true "
-                                    "FROM unnest(ARRAY[]::{table}[]) e, generate_series(1, 2)",
-                                    NULL, "written", written, "table", table->name, NULL);
+    g_autoptr(PGresult) columns = db_query(db, sql_adopted_columns_with_operators, TEXT_PARAMS(table->name), NULL);
+    for (int row = 0; columns && row < PQntuples(columns); row++) {
+        const TableColumn *column = table_column(table, result_text(columns, row, 0));
+        if (column && user_sql_mentions(written, column))
+            return true;
+    }
+    return false;
+}
+
+/* Names are looked up on the role's own search path only where PostgreSQL's are not enough. */
+static PGresult *explain(Db *db, const Table *table, const char *expression, bool qualifies_columns, GError **error)
+{
+    g_autofree char *sql =
+        sql_fill(sql_adopted_spell_out, NULL, "expression", expression, "table", table->name, "second_relation",
+                 qualifies_columns ? ", pg_catalog.generate_series(1, 2)" : "", NULL);
+    PGresult *plan = mentions_foreign_type(db, table, expression) ? NULL : db_query(db, sql, NULL, NULL);
+    return plan ? plan : db_query_on_roles_path(db, sql, error);
+}
+
+/* The expression as PostgreSQL spells it, in which every name but its own has a schema. */
+static char *spell_out(Db *db, const Table *table, const char *key, const char *expression, bool qualifies_columns,
+                       const char *remedy, GError **error)
+{
     GError *cause = NULL;
-    g_autoptr(PGresult) result = db_query(db, sql, NULL, &cause);
+    g_autoptr(PGresult) result = explain(db, table, expression, qualifies_columns, &cause);
     if (!result) {
         blame(table, key, cause, remedy, error);
         return NULL;
@@ -49,11 +68,77 @@ char *user_sql_condition(Db *db, const Table *table, const char *key, const char
     return g_strdup_printf("(%s)", output);
 }
 
-static bool check_assignments(Db *db, const Table *table, const char *written, GError **error)
+static const char condition_remedy[] = "write a condition on the row's own columns, such as `status = 'PENDING'`";
+
+char *user_sql_condition(Db *db, const Table *table, const char *key, const char *written, GError **error)
+{
+    g_autofree char *condition = g_strdup_printf("(%s\n) AND true", written);
+    return spell_out(db, table, key, condition, true, condition_remedy, error);
+}
+
+char *user_sql_predicate(Db *db, const Table *table, const char *condition, GError **error)
+{
+    return spell_out(db, table, "pending_when", condition, false, condition_remedy, error);
+}
+
+static bool parse_assignments(Db *db, const Table *table, const char *written, GError **error)
 {
     g_autofree char *sql = g_strdup_printf("UPDATE %s e SET %s\nWHERE false", table->name, written);
+    bool parses = db_begin(db, error) && parse(db, sql, error);
+    db_leave(db, false); /* Rolls back. */
+    return parses;
+}
+
+/* The first `wanted` that stands outside quotes, comments and brackets, or the end. */
+static const char *find_outermost(const char *sql, char wanted)
+{
+    for (int depth = 0; *sql && (*sql != wanted || depth > 0); sql++) {
+        const char *end = *sql == '\'' || *sql == '"'   ? strchr(sql + 1, *sql)
+                          : g_str_has_prefix(sql, "--") ? strchr(sql, '\n')
+                                                        : sql;
+        if (!end)
+            return sql + strlen(sql);
+        depth += (*sql == '(' || *sql == '[') - (*sql == ')' || *sql == ']');
+        sql = end;
+    }
+    return sql;
+}
+
+static bool append_assignment(GString *sql, Db *db, const Table *table, const char *written, GError **error)
+{
+    static const char remedy[] = "write assignments, such as `status = 'SENT', sent_at = now()`, and give a table in a "
+                                 "subquery its schema";
+    const char *equals = find_outermost(written, '=');
+    if (!*equals || parse_assignments(db, table, written, NULL)) {
+        g_string_append(sql, written);
+        return true;
+    }
+    g_autofree char *expression = g_strdup_printf("(%s\n)", equals + 1);
+    g_autofree char *value = spell_out(db, table, "set_published", expression, true, remedy, error);
+    if (value)
+        g_string_append_printf(sql, "%.*s= %s", (int)(equals - written), written, value);
+    return value != NULL;
+}
+
+char *user_sql_assignments(Db *db, const Table *table, const char *written, GError **error)
+{
+    if (parse_assignments(db, table, written, NULL))
+        return g_strdup(written);
+    g_autoptr(GString) sql = g_string_new(NULL);
+    for (const char *end; *written; written = end + (*end == ',')) {
+        end = find_outermost(written, ',');
+        g_autofree char *assignment = g_strndup(written, end - written);
+        if (!append_assignment(sql, db, table, assignment, error))
+            return NULL;
+        g_string_append(sql, *end ? "," : "");
+    }
+    return g_strdup(sql->str);
+}
+
+static bool check_assignments(Db *db, const Table *table, const char *written, GError **error)
+{
     GError *cause = NULL;
-    return parse(db, sql, &cause) ||
+    return parse_assignments(db, table, written, &cause) ||
            blame(table, "set_published", cause, "write assignments, such as `status = 'SENT', sent_at = now()`", error);
 }
 
@@ -93,11 +178,11 @@ static bool try_on_copy(Db *db, const Table *table, const char *predicate, const
                         set_published);
 }
 
-bool user_sql_rehearse(Db *db, const Table *table, const char *predicate, const char *pending,
-                       const char *set_published, GError **error)
+bool user_sql_rehearse(Db *db, const Table *table, const char *pending, const char *set_published, GError **error)
 {
-    bool passed = db_begin(db, error) && (!set_published || check_assignments(db, table, set_published, error)) &&
-                  try_on_copy(db, table, predicate, pending, set_published, error);
+    g_autofree char *predicate = user_sql_predicate(db, table, pending, error);
+    bool passed = predicate && (!set_published || check_assignments(db, table, set_published, error)) &&
+                  db_begin(db, error) && try_on_copy(db, table, predicate, pending, set_published, error);
     db_leave(db, false); /* Rolls back. */
     return passed;
 }

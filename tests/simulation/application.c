@@ -1,4 +1,4 @@
-/* Writers that draw numbers, commit late, prepare and roll back. */
+/* Writers that draw numbers, commit late, prepare and roll back; and one that updates and deletes pending rows. */
 #include "world.h"
 
 static void begin(void *session);
@@ -64,6 +64,7 @@ static void draw_number(void *data)
         .transport = chance(75) ? 0 : 1,
         .size = chance(3) ? 20000 : 10,
         .flaw = pick_flaw(),
+        .content = 1,
         .transaction = session->transaction,
         .written_step = world.step,
     };
@@ -79,8 +80,32 @@ static void begin(void *data)
     draw_number(data);
 }
 
+/* It prefers the oldest rows, which relays are likeliest to have in hand. */
+static void change_a_row(void *unused)
+{
+    if (world.is_calm)
+        return;
+    for (Row *row = &world.database.rows[1]; row <= &world.database.rows[world.database.last_value]; row++) {
+        if (row->state != ROW_PENDING || row->content == MOST_CONTENTS || !chance(20))
+            continue;
+        row->ended_at[row->content] = world.now;
+        if (chance(20)) {
+            row->state = ROW_DISCARDED;
+            row->excused = true;
+        } else {
+            row->content++;
+            row->updated_step = world.step;
+        }
+        trace("event %d is %s", (int)(row - world.database.rows), row->state == ROW_PENDING ? "updated" : "deleted");
+        break;
+    }
+    schedule(pick(200) * MILLISECOND, change_a_row, unused);
+}
+
 void application_start(void)
 {
+    if (world.limits.rows_get_updated)
+        change_a_row(NULL);
     for (int i = 0; i < WRITERS; i++)
         schedule(some_time(SECOND), begin, &world.database.sessions[i]);
 }

@@ -54,16 +54,20 @@ static bool add_event(Read *read, int64_t seq, size_t *bytes)
                                    .key = {row->key == NO_KEY ? NULL : key, row->key == NO_KEY ? 0 : strlen(key)},
                                    .payload = {payload, row->size}});
     event->seq = seq;
+    event->digests = (RowDigests){row->content, row->content};
     trace("event %d is %s", (int)seq, read->kind == READ_REVIEW ? "due" : "read");
     const Policy *policy = &world.policies[row->transport];
-    if (row->doubted_since && policy_tracks_doubt(policy)) {
+    if (row->doubted_since && row->doubted_content == row->content && policy_tracks_doubt(policy)) {
         event->view.may_have_arrived = true;
         event->not_before = row->doubted_since + policy->timeout;
     }
     if (read->kind == READ_REVIEW) {
         event->parked = true;
         event->view.attempts = row->parked.attempts;
-        event->view.may_have_arrived |= row->parked.may_have_arrived;
+        bool asks_first = row->parked.is_replay && policy->on_unknown == UNKNOWN_LOOK_UP;
+        event->view.may_have_arrived |= (row->parked.may_have_arrived || asks_first) &&
+                                        (!row->parked.content || row->parked.content == row->content);
+        event->was_spared = row->parked.was_rejected && !row->parked.is_replay;
         event->first_failure_at = row->parked.first_failure_at;
         event->failed_before = row->parked.failed_before;
         event->needs_token = row->parked.needs_token;
@@ -167,23 +171,46 @@ Sample database_sample(bool lists_writers)
     return sample;
 }
 
-bool database_record_in_hand(int lease, int transport, const GArray *seqs)
+static VersionState state_of(int64_t seq, unsigned content)
+{
+    const Row *row = &db->rows[seq];
+    return row->state != ROW_PENDING ? VERSION_GONE : row->content == content ? VERSION_CURRENT : VERSION_CHANGED;
+}
+
+void database_recheck(GArray *versions)
+{
+    for (unsigned i = 0; i < versions->len; i++) {
+        RowVersion *version = &g_array_index(versions, RowVersion, i);
+        version->state = state_of(version->seq, version->digests.whole);
+    }
+}
+
+bool database_record_in_hand(int lease, int transport, const GArray *versions)
 {
     const Row *row;
     FOR_EACH_ROW (row, seq) {
         if (row->transport == transport)
-            db->leases[lease].in_hand[seq] = is_listed(seqs, seq);
+            db->leases[lease].in_hand[seq] = 0;
+    }
+    for (unsigned i = 0; i < versions->len; i++) {
+        const RowVersion *version = &g_array_index(versions, RowVersion, i);
+        db->leases[lease].in_hand[version->seq] = version->digests.payload;
     }
     return db->leases[lease].exists;
 }
 
-bool database_remove(int lease, const GArray *seqs)
+bool database_remove(int lease, const GPtrArray *events)
 {
-    for (unsigned i = 0; db->leases[lease].exists && i < seqs->len; i++) {
-        int64_t seq = g_array_index(seqs, int64_t, i);
+    for (unsigned i = 0; db->leases[lease].exists && i < events->len; i++) {
+        Event *event = events->pdata[i];
+        int64_t seq = event->seq;
         Row *row = &db->rows[seq];
-        if (!row->arrivals)
-            violated("event %d was settled, and never arrived", (int)seq);
+        VersionState state = state_of(seq, content_of(event));
+        event->has_changed = state == VERSION_CHANGED;
+        if (state != VERSION_CURRENT)
+            continue;
+        if (!(row->arrived >> row->content & 1))
+            violated("event %d was settled, and its content never arrived", (int)seq);
         trace("event %d is settled", (int)seq);
         row->state = ROW_SETTLED;
         if (row->parked.state) {
@@ -194,16 +221,18 @@ bool database_remove(int lease, const GArray *seqs)
     return db->leases[lease].exists;
 }
 
-bool database_park(int lease, int64_t seq, ParkedRow parked, bool *found)
+bool database_park(int lease, const Event *event, ParkedRow parked, bool *found)
 {
+    int64_t seq = event->seq;
     Row *row = &db->rows[seq];
-    *found = row->state == ROW_PENDING;
+    *found = state_of(seq, content_of(event)) == VERSION_CURRENT;
     if (!db->leases[lease].exists || !*found)
         return db->leases[lease].exists;
     if (!row_is_in(seq, db->leases[lease].lanes))
         violated("event %d was parked by a relay that has given up its lane", (int)seq);
     if (parked.state == PARKED_DEAD && !parked.is_unknown && !row->may_be_blamed)
         violated("event %d became a dead letter through no fault of its own", (int)seq);
+    parked.was_skipped = row->parked.state == PARKED_DEAD && parked.state != PARKED_DEAD;
     if (row->parked.state == PARKED_DEAD)
         parked.state = PARKED_DEAD;
     parked.holds = true;
@@ -224,8 +253,10 @@ static void end_expired_leases(void)
         lease->exists = false;
         Row *row;
         FOR_EACH_ROW (row, seq) {
-            if (lease->in_hand[seq])
-                row->doubted_since = MAX(row->doubted_since, lease->expires_at);
+            if (lease->in_hand[seq] && lease->expires_at > row->doubted_since) {
+                row->doubted_since = lease->expires_at;
+                row->doubted_content = lease->in_hand[seq];
+            }
         }
     }
 }
@@ -242,6 +273,9 @@ bool database_heartbeat(Beat *beat)
     own->lanes &= beat->lanes;
     own->wants_lanes = beat->wants_lanes;
     end_expired_leases();
+    beat->database_time = world.now;
+    for (int i = 0; i < TRANSPORTS; i++)
+        beat->alive_at[i] = db->alive_at[i] = MAX(db->alive_at[i], beat->alive_at[i]);
 
     Lanes taken = 0;
     int sharers = 0, rank = 0;
@@ -268,7 +302,7 @@ void operator_skip(int64_t seq)
     if (row->state != ROW_PENDING || row->parked.state == PARKED_DEAD)
         return;
     row->parked.state = PARKED_DEAD;
-    row->parked.holds = true;
+    row->parked.holds = row->parked.was_skipped = true;
     row->parked.releasing = !world.policies[row->transport].dead_letter_holds_key;
     row->excused |= row->parked.releasing;
     trace("event %d is skipped", (int)seq);
@@ -283,9 +317,11 @@ void operator_replay(int64_t seq)
     trace("event %d is replayed", (int)seq);
     row->flaw = FLAW_NONE;
     bool in_doubt = row->parked.may_have_arrived && !row->parked.is_unknown;
-    row->parked = (ParkedRow){.state = in_doubt ? PARKED_WAITING : PARKED_CLEARED,
+    bool waits = in_doubt || (!row->parked.was_skipped && world.policies[row->transport].on_unknown == UNKNOWN_LOOK_UP);
+    row->parked = (ParkedRow){.state = waits ? PARKED_WAITING : PARKED_CLEARED,
                               .holds = true,
-                              .releasing = !in_doubt,
+                              .releasing = !waits,
+                              .is_replay = true,
                               .may_have_arrived = in_doubt};
 }
 
@@ -296,6 +332,7 @@ void operator_discard(int64_t seq)
         return;
     trace("event %d is discarded", (int)seq);
     row->state = ROW_DISCARDED;
+    row->ended_at[row->content] = world.now;
     row->excused = row->parked.releasing = true;
     row->parked.state = PARKED_CLEARED;
 }

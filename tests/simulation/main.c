@@ -43,8 +43,8 @@ static void clear_flag(void *flag)
 
 static void inject_fault(SimRelay *relay)
 {
-    static const outboxd_verdict outages[] = {OUTBOXD_UNAVAILABLE, OUTBOXD_THROTTLED, OUTBOXD_FAILED};
-    int transport = pick(TRANSPORTS);
+    static const outboxd_verdict outages[] = {OUTBOXD_UNAVAILABLE, OUTBOXD_THROTTLED, OUTBOXD_FAILED, OUTBOXD_REJECTED};
+    Destination *destination = &world.destinations[pick(TRANSPORTS)];
     switch (pick(5)) {
     case 0:
         relay_crash(relay);
@@ -57,8 +57,9 @@ static void inject_fault(SimRelay *relay)
         schedule(some_time(3 * SECOND), clear_flag, &world.database.is_down);
         break;
     case 3:
-        world.outage[transport] = outages[pick(G_N_ELEMENTS(outages))];
-        schedule(pick(3000) * MILLISECOND, end_outage, &world.outage[transport]);
+        destination->outage_began_at = destination->outage ? destination->outage_began_at : world.now;
+        destination->outage = outages[pick(G_N_ELEMENTS(outages))];
+        schedule(pick(3000) * MILLISECOND, end_outage, &destination->outage);
         break;
     default:
         operator_skip(1 + pick((int)world.database.last_value + 1));
@@ -160,12 +161,15 @@ static void simulate(uint32_t seed, bool is_traced)
                     .agenda = g_sequence_new(g_free),
                     .all_relays = g_ptr_array_new_with_free_func(relay_free),
                     .lease = SECOND};
-    for (int i = 0; i < TRANSPORTS; i++)
+    for (int i = 0; i < TRANSPORTS; i++) {
         world.policies[i] = pick_policy();
-    world.limits = (RouteLimits){chance(30) ? 8000 : 1000000, 4 + pick(60), 200 * MILLISECOND};
+        world.destinations[i].confirms_slowly = chance(25);
+    }
+    world.limits = (RouteLimits){chance(30) ? 8000 : 1000000, 4 + pick(60), 200 * MILLISECOND, chance(40)};
     world.keys = 1 + pick(chance(50) ? 4 : 40);
     world.rows_to_write = 20 + pick(MOST_ROWS - 20 - WRITERS);
     world.has_faults = chance(75);
+    world.has_skewed_clocks = chance(50);
 
     application_start();
     disturb(NULL);

@@ -4,10 +4,6 @@ enum {
     MOST_TURNS_AT_ONE_MOMENT = 100
 };
 
-static void observe_nothing(void *owner G_GNUC_UNUSED, const Event *event G_GNUC_UNUSED, const Fate *fate G_GNUC_UNUSED)
-{
-}
-
 static void take_new_identity(SimRelay *relay)
 {
     g_assert(world.database.lease_count < MOST_LEASES);
@@ -22,8 +18,9 @@ static void start_routes(SimRelay *relay)
         SimFeed *feed = &relay->feeds[i];
         g_clear_pointer(&feed->route, route_free);
         *feed = (SimFeed){.relay = relay, .transport = i};
-        gate_init(&feed->gate, &world.policies[i], world.now);
-        feed->route = route_new(&feed->gate, world.random, world.limits, observe_nothing, NULL);
+        gate_init(&feed->gate, &world.policies[i], relay_clock(relay));
+        feed->gate.clock_offset = relay->lease.clock_offset;
+        feed->route = route_new(&feed->gate, world.random, world.limits, blame_observe, feed);
         feed->route->cursor.sleeper_lag = pick(20);
         feed->route->cursor.cheap_lag = pick(10);
     }
@@ -37,16 +34,17 @@ static bool has_handed_over(const SimRelay *relay)
 
 static Micros step_feed(SimFeed *feed, Lanes lanes)
 {
+    const SimRelay *relay = feed->relay;
     Route *route = feed->route;
     feed->gate.rate_share = (double)lanes_count(lanes) / LANE_COUNT;
     route_set_lanes(route, lanes);
     g_autoptr(GPtrArray) sends = g_ptr_array_new();
-    route_take_sends(route, world.now, sends);
+    route_take_sends(route, relay_clock(relay), sends);
     request_sends(feed, sends);
-    Settlement *settlement = route_next_settlement(route, world.now);
+    Settlement *settlement = route_next_settlement(route, relay_clock(relay));
     if (settlement)
         request_settlement(feed, settlement);
-    Read *read = route_next_read(route, world.now);
+    Read *read = route_next_read(route, relay_clock(relay));
     if (read)
         request_read(feed, read);
 
@@ -55,7 +53,7 @@ static Micros step_feed(SimFeed *feed, Lanes lanes)
     if (route->window.count > world.limits.max_events * 5 / 4 + 1 ||
         route->window.bytes > world.limits.max_bytes + 45000)
         violated("the window holds %u events in %zu bytes", route->window.count, route->window.bytes);
-    return route_deadline(route, world.now);
+    return route_deadline(route, relay_clock(relay));
 }
 
 static Micros step_lease(SimRelay *relay)
@@ -64,18 +62,19 @@ static Micros step_lease(SimRelay *relay)
     bool handed_over = has_handed_over(relay);
     if (relay->is_fenced && handed_over)
         take_new_identity(relay);
-    if (world.now >= lease->next_beat_at) {
-        Lanes keep = lease_begin_beat(lease, world.now, handed_over);
+    if (relay_clock(relay) >= lease->next_beat_at) {
+        Lanes keep = lease_begin_beat(lease, relay_clock(relay), handed_over);
         bool wants_lanes = !relay->is_winding_down || relay->reloads;
-        request_heartbeat(relay, (Beat){relay->lease_row, !lease->joined, wants_lanes, lease->beats, keep, 0});
+        request_heartbeat(relay, (Beat){relay->lease_row, !lease->joined, wants_lanes, lease->beats, keep,
+                                        .alive_at = {relay->feeds[0].gate.alive_at, relay->feeds[1].gate.alive_at}});
     }
-    return MIN(lease->next_beat_at, lease->send_until > world.now ? lease->send_until : NEVER);
+    return MIN(lease->next_beat_at, lease->send_until > relay_clock(relay) ? lease->send_until : NEVER);
 }
 
 static Micros take_turn(SimRelay *relay)
 {
-    Lanes usable = lease_usable(&relay->lease, world.now);
-    if (usable != relay->usable && world.now >= relay->lease.send_until)
+    Lanes usable = lease_usable(&relay->lease, relay_clock(relay));
+    if (usable != relay->usable && relay_clock(relay) >= relay->lease.send_until)
         relay->cancels++;
     relay->usable = usable;
     Micros due = NEVER;
@@ -87,7 +86,7 @@ static Micros take_turn(SimRelay *relay)
         if (relay->reloads) {
             start_routes(relay);
             relay->lease.next_beat_at = relay->is_fenced ? NEVER : 0;
-            return world.now;
+            return relay_clock(relay);
         }
         database_leave(relay->lease_row);
         relay->is_dead = true;
@@ -113,6 +112,7 @@ void relay_step(SimRelay *relay)
         if (turns == MOST_TURNS_AT_ONE_MOMENT)
             violated("a relay spins");
         due = take_turn(relay);
+        due = due == NEVER ? NEVER : due - relay->skew;
     }
     if (due < relay->alarm_at) {
         relay->alarm_at = due;
@@ -124,6 +124,7 @@ SimRelay *relay_start(void)
 {
     SimRelay *relay = g_new0(SimRelay, 1);
     relay->alarm_at = NEVER;
+    relay->skew = world.has_skewed_clocks ? pick(7200) * SECOND : 0;
     relay->requests = g_ptr_array_new_with_free_func(request_free);
     g_ptr_array_add(world.all_relays, relay);
     take_new_identity(relay);

@@ -8,10 +8,15 @@ typedef struct {
     int transport;
     Gate gate;
     Route *route;
+    /* Of the present outage, for the check on blanket rejections: */
+    Micros outage_began_at;
+    unsigned early_rejections; /* Of sends that began before it did. */
+    unsigned sacrifices;       /* Good events that were sent during it, and became dead letters. */
 } SimFeed;
 
 struct SimRelay {
     bool is_dead, is_winding_down, reloads, is_fenced, is_beating;
+    Micros skew; /* Of its clock, which only the core sees. */
     Micros frozen_until, alarm_at;
     int lease_row;
     Lease lease;
@@ -22,7 +27,19 @@ struct SimRelay {
     GPtrArray *requests; /* Those not yet answered. */
 };
 
+static inline Micros relay_clock(const SimRelay *relay)
+{
+    return world.now + relay->skew;
+}
+
 void relay_step(SimRelay *relay);
+
+/* ---- blame.c ---- */
+
+/* A RouteObserver, whose owner is a SimFeed: checks that a good event becomes a dead letter only for a good reason. */
+void blame_observe(void *feed, const Event *event, const Fate *fate);
+
+/* ---- requests.c ---- */
 
 void request_heartbeat(SimRelay *relay, Beat beat);
 void request_read(SimFeed *feed, Read *read);

@@ -29,7 +29,7 @@ void request_free(void *data)
 {
     Request *request = data;
     if (request->read)
-        route_on_read_failed(request->feed->route, request->read, world.now);
+        route_on_read_failed(request->feed->route, request->read, relay_clock(request->relay));
     if (request->run)
         g_ptr_array_unref(request->run);
     g_free(request);
@@ -106,11 +106,14 @@ static void on_beat(Request *request)
         relay->is_fenced = true;
         relay->lease.send_until = 0;
     } else if (request->failed) {
-        lease_on_failed(&relay->lease, world.now);
+        lease_on_failed(&relay->lease, relay_clock(relay));
     } else {
-        lease_on_renewed(&relay->lease, world.now, world.now, request->beat.lanes, request->beat.share);
+        lease_on_renewed(&relay->lease, relay_clock(relay), request->beat.database_time, request->beat.lanes,
+                         request->beat.share);
         for (int i = 0; i < TRANSPORTS; i++) {
             relay->feeds[i].gate.paused = request->paused[i];
+            relay->feeds[i].gate.clock_offset = relay->lease.clock_offset;
+            gate_learn_of_life(&relay->feeds[i].gate, request->beat.alive_at[i], relay_clock(relay));
             if (request->refreshes != relay->refreshes)
                 route_refresh(relay->feeds[i].route);
         }
@@ -132,9 +135,11 @@ static bool record_in_hand(Request *request)
     request->stage = NULL;
     if (!read->events->len || !policy_tracks_doubt(request->feed->gate.policy))
         return true;
-    for (unsigned i = 0; i < read->events->len; i++)
-        g_array_append_val(read->in_hand, ((Event *)read->events->pdata[i])->seq);
-    return database_record_in_hand(request->lease_row, request->feed->transport, read->in_hand);
+    for (unsigned i = 0; i < read->events->len; i++) {
+        RowVersion version = event_version(read->events->pdata[i]);
+        g_array_append_val(read->versions, version);
+    }
+    return database_record_in_hand(request->lease_row, request->feed->transport, read->versions);
 }
 
 static bool sample(Request *request)
@@ -151,6 +156,14 @@ static bool release(Request *request)
     return true;
 }
 
+static bool recheck(Request *request)
+{
+    trace("lease %d rechecked transport %d", request->lease_row, request->transport);
+    database_recheck(request->read->versions);
+    request->stage = NULL;
+    return true;
+}
+
 static bool read_rows(Request *request)
 {
     Read *read = request->read;
@@ -158,6 +171,10 @@ static bool read_rows(Request *request)
         request->ticket = database_review(request->transport, read);
     else
         database_read(request->transport, read);
+    for (unsigned i = 0; i < read->events->len; i++) {
+        Event *event = read->events->pdata[i];
+        event->not_before += event->not_before ? request->relay->skew : 0;
+    }
     trace("lease %d %s transport %d, above %" G_GINT64_FORMAT ", lanes %" G_GINT64_MODIFIER "x", request->lease_row,
           read->kind == READ_REVIEW ? "reviewed" : "read", request->feed->transport, read->floor, read->lanes);
     bool samples = read->kind == READ_PENDING && (read->must_sample || read->expects_rows || read->events->len);
@@ -181,15 +198,17 @@ static void on_read(Request *request)
         schedule(pick(500) * MILLISECOND, arrive_late, ghost);
     }
     (request->failed ? route_on_read_failed : route_on_read)(request->feed->route, g_steal_pointer(&request->read),
-                                                             world.now);
+                                                             relay_clock(request->relay));
 }
 
 void request_read(SimFeed *feed, Read *read)
 {
-    send_stage(request_new(
-        feed->relay, feed,
-        (Request){
-            .stage = read_rows, .answer = on_read, .read = read, .lanes = read->lanes, .transport = feed->transport}));
+    send_stage(request_new(feed->relay, feed,
+                           (Request){.stage = read->kind == READ_RECHECK ? recheck : read_rows,
+                                     .answer = on_read,
+                                     .read = read,
+                                     .lanes = read->lanes,
+                                     .transport = feed->transport}));
 }
 
 /* ---- Settlements ---- */
@@ -207,11 +226,13 @@ static bool park(Request *request)
                          .needs_token = event->needs_token,
                          .may_have_arrived = event->view.may_have_arrived,
                          .is_unknown = g_str_equal(parking->fate.failure_class, "unknown"),
+                         .was_rejected = g_str_equal(parking->fate.failure_class, "rejected"),
+                         .content = content_of(event),
                          .attempts = event->view.attempts,
                          .first_failure_at = event->first_failure_at,
                          .next_attempt_at = world.now + parking->fate.delay};
         bool found;
-        if (!database_park(request->lease_row, event->seq, row, &found))
+        if (!database_park(request->lease_row, event, row, &found))
             return false;
         settlement->parked_all &= found;
     }
@@ -220,21 +241,17 @@ static bool park(Request *request)
 
 static bool remove_confirmed(Request *request)
 {
-    const GPtrArray *events = request->settlement->confirmed;
-    g_autoptr(GArray) seqs = g_array_new(false, false, sizeof(int64_t));
-    for (unsigned i = 0; i < events->len; i++)
-        g_array_append_val(seqs, ((Event *)events->pdata[i])->seq);
     request->stage = park;
-    return database_remove(request->lease_row, seqs);
+    return database_remove(request->lease_row, request->settlement->confirmed);
 }
 
 static void on_settled(Request *request)
 {
     route_on_settled(request->feed->route,
-                     request->fenced   ? SETTLE_FENCED
+                     request->fenced   ? SETTLE_ABANDONED
                      : request->failed ? SETTLE_FAILED
                                        : SETTLE_DONE,
-                     world.now);
+                     relay_clock(request->relay));
 }
 
 void request_settlement(SimFeed *feed, Settlement *settlement)
@@ -260,7 +277,7 @@ static void reach_destination(void *data)
     Request *request = data;
     for (unsigned i = 0; i < request->run->len; i++) {
         const Event *event = request->run->pdata[i];
-        outboxd_result result = destination_receive(event->seq, event->view.may_have_arrived);
+        outboxd_result result = destination_receive(event);
         trace("event %d from lease %d gets verdict %d", (int)event->seq, request->lease_row, result.verdict);
         give_verdicts(request, i, result);
         if (result.verdict != OUTBOXD_CONFIRMED)
@@ -268,7 +285,11 @@ static void reach_destination(void *data)
     }
     if (request->cancels != request->relay->cancels)
         give_verdicts(request, 0, (outboxd_result){.verdict = VERDICT_CANCELLED, .may_have_arrived = true});
-    schedule(some_time(request->feed->gate.policy->timeout / 2), deliver_answer, request);
+    /* A slow confirm can come after the quick refusals of an outage that began later. */
+    Micros longest = request->feed->gate.policy->timeout / 2;
+    bool is_slow = world.destinations[request->feed->transport].confirms_slowly &&
+                   ((Event *)request->run->pdata[0])->verdict == OUTBOXD_CONFIRMED;
+    schedule(is_slow ? longest : some_time(longest), deliver_answer, request);
 }
 
 static void start_sending(void *data)
@@ -277,7 +298,7 @@ static void start_sending(void *data)
     const SimRelay *relay = request->relay;
     if (waits_for_relay(request, start_sending))
         return;
-    if (request->cancels != relay->cancels || world.now >= relay->lease.send_until) {
+    if (request->cancels != relay->cancels || relay_clock(relay) >= relay->lease.send_until) {
         give_verdicts(request, 0, (outboxd_result){.verdict = OUTBOXD_RETURNED});
         schedule(1, deliver_answer, request);
         return;
@@ -292,11 +313,21 @@ static void start_sending(void *data)
 static void on_verdicts(Request *request)
 {
     for (unsigned i = request->run->len; i-- > 0;)
-        route_on_verdict(request->run->pdata[i], world.now);
+        route_on_verdict(request->run->pdata[i], relay_clock(request->relay));
+}
+
+static void check_freshness(const Event *event)
+{
+    Micros ended_at = world.database.rows[event->seq].ended_at[content_of(event)];
+    /* Only a frozen relay waits long enough for two rechecks in a row to be slow. */
+    if (ended_at && world.now - ended_at > SECOND && !world.has_faults)
+        violated("event %d was sent more than a second after its row changed", (int)event->seq);
 }
 
 void request_sends(SimFeed *feed, const GPtrArray *events)
 {
+    for (unsigned i = 0; i < events->len; i++)
+        check_freshness(events->pdata[i]);
     for (unsigned i = 0; i < events->len;) {
         Request fields = {.answer = on_verdicts, .run = g_ptr_array_new(), .cancels = feed->relay->cancels};
         do

@@ -11,6 +11,7 @@ enum {
     RELAYS = 3,
     WRITERS = 4,
     MOST_LEASES = 256,
+    MOST_CONTENTS = 4,
     NO_KEY = -1
 };
 
@@ -38,7 +39,9 @@ typedef struct {
     ParkedState state;
     bool holds, releasing, failed_before, needs_token, may_have_arrived, is_unknown;
     uint64_t first_ticket, last_ticket; /* Of the reviews that saw this version of the row. */
+    bool was_rejected, was_skipped, is_replay;
     uint32_t attempts;
+    unsigned content; /* What may have arrived; 0 for any. */
     Micros first_failure_at, next_attempt_at;
 } ParkedRow;
 
@@ -50,12 +53,17 @@ typedef struct {
     Flaw flaw;
     uint64_t transaction;
     int64_t written_step, committed_step;
+    unsigned content; /* Counts from 1, and each update adds one. */
+    int64_t updated_step;
+    Micros ended_at[MOST_CONTENTS + 1]; /* When each content was replaced or deleted; 0 while it stands. */
     ParkedRow parked;
     Micros doubted_since; /* 0 if it is not in doubt. */
+    unsigned doubted_content;
 
-    unsigned arrivals;
-    bool excused;       /* Later events of its key may pass it. */
-    bool may_be_blamed; /* It got a verdict that is allowed to end in a dead letter. */
+    uint64_t arrived;       /* A bit for each content. */
+    Micros first_failed_at; /* When a relay first heard of that; 0 for never. */
+    bool excused;           /* Later events of its key may pass it. */
+    bool may_be_blamed;     /* A relay had good reason to make it a dead letter. */
 } Row;
 
 typedef struct {
@@ -63,7 +71,7 @@ typedef struct {
     Lanes lanes;
     int64_t beat;
     Micros expires_at;
-    bool in_hand[MOST_ROWS + 1];
+    uint8_t in_hand[MOST_ROWS + 1]; /* The content, or 0. */
 } LeaseRow;
 
 /* An open transaction of the application's. */
@@ -80,8 +88,16 @@ typedef struct {
     int lease_count;
     int64_t refreshes;
     bool paused[TRANSPORTS];
+    Micros alive_at[TRANSPORTS];
     bool is_down;
 } Database;
+
+typedef struct {
+    outboxd_verdict outage; /* 0 while it is up. A blanket 4xx is OUTBOXD_REJECTED. */
+    Micros outage_began_at;
+    bool confirms_slowly;
+    Micros alive_at; /* The latest start of a send whose confirm a relay has heard. */
+} Destination;
 
 typedef struct SimRelay SimRelay;
 
@@ -98,11 +114,11 @@ typedef struct {
     RouteLimits limits;
     Micros lease;
     int keys, rows_to_write;
-    bool has_faults;
+    bool has_faults, has_skewed_clocks;
 
     Database database;
-    outboxd_verdict outage[TRANSPORTS]; /* 0 while the destination is up. */
-    bool is_calm;                       /* No more faults or writes begin. */
+    Destination destinations[TRANSPORTS];
+    bool is_calm; /* No more faults or writes begin. */
     SimRelay *relays[RELAYS];
     GPtrArray *all_relays; /* The dead too: their requests may still be on the way. */
     uint64_t next_id;
@@ -128,6 +144,12 @@ G_GNUC_NORETURN void violated(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 void application_start(void);
 
+/* An event's digests are the number of its content. */
+static inline unsigned content_of(const Event *event)
+{
+    return event->digests.whole;
+}
+
 /* ---- database.c: each function is one transaction, as in src/store/sql ---- */
 
 bool row_is_in(int64_t seq, Lanes lanes);
@@ -136,9 +158,10 @@ void database_read(int transport, Read *read);
 uint64_t database_review(int transport, Read *read);
 void database_release(uint64_t ticket, int transport, Lanes lanes);
 Sample database_sample(bool lists_writers);
-bool database_record_in_hand(int lease, int transport, const GArray *seqs);
-bool database_remove(int lease, const GArray *seqs);
-bool database_park(int lease, int64_t seq, ParkedRow parked, bool *found);
+void database_recheck(GArray *versions);
+bool database_record_in_hand(int lease, int transport, const GArray *versions);
+bool database_remove(int lease, const GPtrArray *events);
+bool database_park(int lease, const Event *event, ParkedRow parked, bool *found);
 
 typedef struct {
     int lease;
@@ -146,6 +169,8 @@ typedef struct {
     int64_t beat;
     Lanes lanes; /* To keep, and then as owned. */
     int share;
+    Micros alive_at[TRANSPORTS]; /* As the relay knows it, and then as all do. */
+    Micros database_time;
 } Beat;
 bool database_heartbeat(Beat *beat);
 void database_leave(int lease);
@@ -157,7 +182,7 @@ void database_sweep_orphans(void);
 
 /* ---- destination.c: also checks order and phantoms ---- */
 
-outboxd_result destination_receive(int64_t seq, bool may_have_arrived);
+outboxd_result destination_receive(const Event *event);
 
 /* ---- relay.c ---- */
 

@@ -1,6 +1,6 @@
 -- OFFSET 0 keeps each probe an index lookup, whatever the statistics say. Fresh rows lie above every parked one.
 ({seq} > (SELECT coalesce(max(seq), 0) FROM outboxd.parked WHERE outbox = {outbox}) OR NOT EXISTS (
-    SELECT FROM outboxd.parked p WHERE p.outbox = {outbox} AND p.seq = {seq} AND p.event_id = {id} OFFSET 0))
+    SELECT FROM outboxd.parked p WHERE p.outbox = {outbox} AND {is_parked_row} OFFSET 0))
 AND NOT EXISTS (
     SELECT FROM outboxd.parked p
     WHERE p.holds AND p.key_hash = hashtextextended({key} COLLATE "C", 0) AND p.seq < {seq}

@@ -8,10 +8,13 @@ SELECT array_agg(ctid), array_agg(seq), min(seq), EXISTS (SELECT FROM outboxd.pa
            ORDER BY next_attempt_at LIMIT 1) END
 FROM asked;
 
-COPY (SELECT r.*, p.attempts, NULL::bigint, {doubt_age_of_p}, p.may_have_arrived OR {looks_up} AND p.is_replay,
-             p.first_failure_us, p.failed_before, p.needs_token, p.class = 'rejected' AND NOT p.is_replay
-      FROM outboxd.parked p,
-           LATERAL (SELECT {row} FROM {table} e WHERE {seq} = p.seq AND {id} = p.event_id AND {pending} OFFSET 0) r
+-- The application may have put the row off since it was parked, or given it a topic of another transport's.
+COPY (SELECT r.*, {doubt_of_p}, p.may_have_arrived OR {looks_up} AND p.is_replay, p.payload_digest, p.first_failure_us,
+             p.failed_before, p.needs_token, p.class = 'rejected' AND NOT p.is_replay
+      FROM outboxd.parked p, LATERAL (
+          SELECT {row}, p.attempts, CASE WHEN {next_attempt_at} > now() + interval '1s'
+                                          AND (p.class <> 'deferred' OR p.attempts = 0) THEN {wait} END
+          FROM {table} e WHERE {is_parked_row} AND {pending} AND coalesce({routed}, false) OFFSET 0) r
       WHERE p.outbox = {outbox} AND p.state = 'waiting' AND p.next_attempt_at <= now() AND {mine}
         AND ({with_charged} OR NOT p.needs_token) AND NOT coalesce(p.seq = ANY ({in_hand}), false)
         AND NOT EXISTS (SELECT FROM outboxd.parked h

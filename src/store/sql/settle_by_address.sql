@@ -1,6 +1,4 @@
--- ctid finds the rows without an index, but is used again after a vacuum; seq is, after a restart of the sequence,
--- and only by new transactions. A row that passes all three tests is one of those that were sent.
+-- $1: the relay. $5: when the server started. After a crash or a failover, a transaction's id can be used again.
 {remove}
-WHERE e.ctid = ANY ((SELECT $2::tid[])::tid[])
-  AND coalesce({seq} = ANY ($3::bigint[]) AND e.xmin = ANY ($4::xid[]), false)
+WHERE {at_addresses} AND outboxd.use_roles_search_path()
   AND (SELECT outboxd.fence($1) AND (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::bigint = $5::bigint)

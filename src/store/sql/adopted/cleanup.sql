@@ -7,7 +7,7 @@ WITH RECURSIVE family (oid) AS (
 ), deleted AS (
     DELETE FROM {table} e
     WHERE e.ctid >= (SELECT format('(%s,0)', $1::bigint)::tid) AND e.ctid < (SELECT format('(%s,0)', next_page)::tid FROM step)
-      AND coalesce({expired}, false)
+      AND coalesce({expired}, false) AND outboxd.use_roles_search_path()
     RETURNING 1
 )
 SELECT CASE WHEN next_page < pages THEN next_page ELSE 0 END, (SELECT count(*) FROM deleted) FROM step

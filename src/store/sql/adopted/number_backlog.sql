@@ -17,7 +17,7 @@ BEGIN
                   FROM unnest(outboxd_batch.relations, outboxd_batch.addresses, outboxd_batch.writers)
                        AS batch (relation, address, writer)) n
             WHERE e.ctid = ANY (outboxd_batch.addresses) AND e.ctid = n.address AND e.tableoid = n.relation
-              AND e.xmin = n.writer;
+              AND e.xmin = n.writer AND outboxd.use_roles_search_path();
             COMMIT;
         END LOOP;
         EXIT WHEN NOT FOUND;

@@ -5,3 +5,4 @@ FROM (SELECT * FROM (SELECT e.tableoid AS relation, e.ctid AS address, {created_
                      WHERE {seq} = 0 AND {pending} OFFSET 0) unnumbered
       ORDER BY created_at, address LIMIT 20000) oldest
 WHERE e.ctid = oldest.address AND e.tableoid = oldest.relation AND coalesce({seq} = 0, false)
+  AND outboxd.use_roles_search_path()

@@ -28,7 +28,7 @@ WITH size AS MATERIALIZED (
 SELECT transport, state, sum(weight)::bigint,
        extract(epoch FROM now() - min(created_at) FILTER (WHERE isfinite(created_at))),
        to_json((array_agg(DISTINCT left(topic, 200)) FILTER (WHERE state = 'unrouted'))[1:5]), (SELECT large FROM size)
-FROM seen WHERE state <> 'dead' GROUP BY 1, 2
+FROM seen WHERE state NOT IN ('dead', 'unsettled') GROUP BY 1, 2
 UNION ALL
 SELECT {parked_transport}, state, sum(events)::bigint, extract(epoch FROM now() - min(since)), NULL, false
 FROM (SELECT topic, state, count(*) AS events, min(parked_at) AS since FROM outboxd.parked

@@ -1,6 +1,6 @@
 -- $1: the key. $2: whether the table is ours. Of any other, only the stored answers go.
 WITH removed AS (
-    DELETE FROM outboxd.outbox WHERE $2 AND key = $1
+    DELETE FROM outboxd.outbox WHERE $2 AND key = $1 AND outboxd.use_roles_search_path()
     RETURNING 1
 ), cleared AS (
     UPDATE outboxd.parked

@@ -13,8 +13,9 @@ SELECT json_build_object(
         LIMIT 1)) END {content})
 FROM (SELECT {seq} AS seq, {id} AS id, {topic} AS topic, {key} AS key, {type} AS type, {created_at} AS created_at,
              {transport_name} AS transport, CASE WHEN {pending} THEN {state} ELSE 'delivered' END AS state,
-             {holder} AS holder, {headers} AS headers, {payload} AS payload, {payload_bytes} AS payload_bytes
+             {holder} AS holder, {headers} AS headers, {payload} AS payload, {payload_bytes} AS payload_bytes,
+             (SELECT p.seq FROM outboxd.parked p WHERE p.outbox = {outbox} AND {is_parked_row} OFFSET 0) AS parked_seq
       FROM {table} e WHERE {chosen}) r
-     LEFT JOIN LATERAL (SELECT * FROM outboxd.parked p WHERE p.outbox = {outbox} AND p.seq = r.seq AND p.event_id = r.id
+     LEFT JOIN LATERAL (SELECT * FROM outboxd.parked p WHERE p.outbox = {outbox} AND p.seq = r.parked_seq
                                                          AND p.state <> 'cleared' OFFSET 0) p ON true
 WHERE {shown} ORDER BY r.seq LIMIT {limit}

@@ -3,5 +3,5 @@
  WHERE p.holds AND p.key_hash = hashtextextended({key} COLLATE "C", 0) AND p.seq < {seq}
    AND coalesce(p.state = 'dead' AND NOT p.releasing AND p.outbox = {outbox} AND p.key = {key} COLLATE "C"
                 AND {parked_transport} = {transport_name}, false)
-   AND EXISTS (SELECT FROM {table} e WHERE {seq} = p.seq AND {pending} OFFSET 0)
+   AND EXISTS (SELECT FROM {table} e WHERE {is_parked_row} AND {pending} OFFSET 0)
  LIMIT 1)

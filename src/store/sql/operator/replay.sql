@@ -11,7 +11,8 @@ WITH {dead_batch}, replayed AS (
             FROM (SELECT p.may_have_arrived AND p.class <> 'unknown' AS in_doubt,
                          p.class <> 'skipped' AND NOT EXISTS (
                              SELECT FROM outboxd.transport WHERE name = {parked_transport} AND NOT looks_up) AS asks_first) why),
-        holds = true, response = NULL, attempts = 0, first_failure_us = 0, failed_before = false, needs_token = false
+        holds = true, response = NULL, payload_digest = NULL, attempts = 0,
+        first_failure_us = 0, failed_before = false, needs_token = false
     WHERE outbox = {outbox} AND seq = ANY (ARRAY(SELECT seq FROM batch))
 ), found AS (
     SELECT seq, class, 0 AS attempts, now() AS next_attempt_at, NULL::text AS error FROM batch

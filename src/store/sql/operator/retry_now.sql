@@ -1,6 +1,8 @@
 -- $1: by transport, {"timeout_ms"}. A request with no answer may still be running, and a lookup before its timeout
 -- could miss it, so that wait stays. So does that of an event which its application scheduled.
-WITH found AS (
+WITH unsettled AS (
+    UPDATE outboxd.parked p SET next_attempt_at = now() WHERE outbox = {outbox} AND state = 'unsettled' AND {chosen}
+), found AS (
     UPDATE outboxd.parked p
     SET next_attempt_at = least(next_attempt_at, CASE
         WHEN may_have_arrived AND NOT EXISTS (

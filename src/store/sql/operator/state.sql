@@ -1,7 +1,8 @@
--- Which of the four disjoint counts the pending row e belongs to.
-CASE WHEN {seq} <= (SELECT max(seq) FROM outboxd.parked WHERE outbox = {outbox}) AND EXISTS (
-         SELECT FROM outboxd.parked p
-         WHERE p.outbox = {outbox} AND p.seq = {seq} AND p.event_id = {id} AND p.state = 'dead' OFFSET 0) THEN 'dead'
-     WHEN {transport_name} IS NULL THEN 'unrouted'
-     WHEN (SELECT max(seq) FROM outboxd.parked WHERE outbox = {outbox}) IS NOT NULL AND {holder} IS NOT NULL THEN 'held'
-     ELSE 'pending' END
+-- Which of the disjoint counts the pending row e belongs to.
+coalesce(
+    CASE WHEN {seq} <= (SELECT max(seq) FROM outboxd.parked WHERE outbox = {outbox}) THEN (
+        SELECT p.state FROM outboxd.parked p
+        WHERE p.outbox = {outbox} AND {is_parked_row} AND p.state IN ('dead', 'unsettled') OFFSET 0) END,
+    CASE WHEN {transport_name} IS NULL THEN 'unrouted'
+         WHEN (SELECT max(seq) FROM outboxd.parked WHERE outbox = {outbox}) IS NOT NULL AND {holder} IS NOT NULL THEN 'held'
+         ELSE 'pending' END)

@@ -47,7 +47,6 @@ $$;
 
 -- The origin at each outbox's last reading. The row '' stands for those never read.
 CREATE TABLE outboxd.origin (outbox text PRIMARY KEY, origin text NOT NULL);
-INSERT INTO outboxd.origin VALUES ('', outboxd.current_origin());
 
 CREATE FUNCTION outboxd.notice_restore(name text, last_seq bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
