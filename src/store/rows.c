@@ -24,7 +24,7 @@ typedef enum {
     ATTEMPTS,
     WAIT,
     DOUBT_AGE,
-    DOUBT_DIGEST,
+    DOUBT_DIGESTS,
     /* From outboxd.parked: */
     MAY_HAVE_ARRIVED,
     PARKED_DIGEST,
@@ -44,10 +44,9 @@ enum {
 
 /* 0 where any size will do. */
 static const uint8_t fixed_sizes[COLUMNS] = {
-    [DOUBT_DIGEST] = 8,     [PARKED_DIGEST] = 8, [SEQ] = 8,        [CTID] = 6,          [XMIN] = 4,
-    [UUID] = UUID_BYTES,    [CREATED_AT] = 8,    [ATTEMPTS] = 4,   [WAIT] = 8,          [DOUBT_AGE] = 8,
-    [MAY_HAVE_ARRIVED] = 1, [FIRST_FAILURE] = 8, [KEY_IS_HEX] = 1, [FAILED_BEFORE] = 1, [NEEDS_TOKEN] = 1,
-    [WAS_SPARED] = 1};
+    [PARKED_DIGEST] = 8, [SEQ] = 8,        [CTID] = 6,          [XMIN] = 4,        [UUID] = UUID_BYTES,
+    [CREATED_AT] = 8,    [ATTEMPTS] = 4,   [WAIT] = 8,          [DOUBT_AGE] = 8,   [MAY_HAVE_ARRIVED] = 1,
+    [FIRST_FAILURE] = 8, [KEY_IS_HEX] = 1, [FAILED_BEFORE] = 1, [NEEDS_TOKEN] = 1, [WAS_SPARED] = 1};
 
 void row_decoder_init(RowDecoder *decoder, const Policy *policy, Micros now)
 {
@@ -168,15 +167,16 @@ static RowDigests digest(const outboxd_event *view, const outboxd_bytes *fields)
 }
 
 /* What may have arrived is what was sent then. Another payload under the same number has not. */
-static bool is_about(const Event *event, outboxd_bytes recorded_digest)
+static bool is_about(const Event *event, outboxd_bytes digests)
 {
-    return !recorded_digest.data || (uint64_t)read_64(recorded_digest) == event->digests.payload;
+    uint64_t own = htobe64(event->digests.payload);
+    return !digests.data || memmem(digests.data, digests.size, &own, sizeof own);
 }
 
 static void read_history(const RowDecoder *decoder, const outboxd_bytes *fields, Event *event)
 {
     event->view.attempts = fields[ATTEMPTS].data ? MAX((int32_t)read_32(fields[ATTEMPTS].data), 0) : 0;
-    bool is_doubted = fields[DOUBT_AGE].data && is_about(event, fields[DOUBT_DIGEST]);
+    bool is_doubted = fields[DOUBT_AGE].data && is_about(event, fields[DOUBT_DIGESTS]);
     event->view.may_have_arrived =
         is_doubted || (read_flag(fields[MAY_HAVE_ARRIVED]) && is_about(event, fields[PARKED_DIGEST]));
     Micros wait = sane_time(read_64(fields[WAIT]));

@@ -14,7 +14,7 @@ typedef struct {
 static char *doubt_columns(const Source *source, const char *seq)
 {
     return policy_tracks_doubt(source->policy) ? sql_fill(sql_doubt, source->fragments, "seq", seq, NULL)
-                                               : g_strdup("NULL::bigint, NULL::bigint");
+                                               : g_strdup("NULL::bigint, NULL::bytea");
 }
 
 static void append_filled(GString *sql, char *filled)

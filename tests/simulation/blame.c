@@ -25,6 +25,8 @@ void blame_observe(void *owner, const Event *event, const Fate *fate)
     Micros sent_at = event->key->departure.at - feed->relay->skew;
     if (!fate)
         destination->alive_at = MAX(destination->alive_at, sent_at);
+    if (!fate && sent_at > destination->outage_began_at)
+        feed->sacrifices = 0;
     if (event->verdict != OUTBOXD_FAILED && event->verdict != OUTBOXD_REJECTED)
         return;
     if (feed->outage_began_at != destination->outage_began_at) {

@@ -57,7 +57,7 @@ static bool add_event(Read *read, int64_t seq, size_t *bytes)
     event->digests = (RowDigests){row->content, row->content};
     trace("event %d is %s", (int)seq, read->kind == READ_REVIEW ? "due" : "read");
     const Policy *policy = &world.policies[row->transport];
-    if (row->doubted_since && row->doubted_content == row->content && policy_tracks_doubt(policy)) {
+    if (row->doubted_since && (row->doubted_contents >> row->content & 1) && policy_tracks_doubt(policy)) {
         event->view.may_have_arrived = true;
         event->not_before = row->doubted_since + policy->timeout;
     }
@@ -253,9 +253,9 @@ static void end_expired_leases(void)
         lease->exists = false;
         Row *row;
         FOR_EACH_ROW (row, seq) {
-            if (lease->in_hand[seq] && lease->expires_at > row->doubted_since) {
-                row->doubted_since = lease->expires_at;
-                row->doubted_content = lease->in_hand[seq];
+            if (lease->in_hand[seq]) {
+                row->doubted_since = MAX(row->doubted_since, lease->expires_at);
+                row->doubted_contents |= 1U << lease->in_hand[seq];
             }
         }
     }

@@ -57,8 +57,8 @@ typedef struct {
     int64_t updated_step;
     Micros ended_at[MOST_CONTENTS + 1]; /* When each content was replaced or deleted; 0 while it stands. */
     ParkedRow parked;
-    Micros doubted_since; /* 0 if it is not in doubt. */
-    unsigned doubted_content;
+    Micros doubted_since;      /* 0 if it is not in doubt. */
+    unsigned doubted_contents; /* A bit for each. */
 
     uint64_t arrived;       /* A bit for each content. */
     Micros first_failed_at; /* When a relay first heard of that; 0 for never. */
