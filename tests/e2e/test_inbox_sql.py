@@ -10,6 +10,7 @@ import psycopg
 import pytest
 
 from support import Outboxd, wait_for
+from support.callbacks import Callbacks
 
 pytestmark = pytest.mark.usefixtures("outboxd")
 
@@ -101,10 +102,38 @@ def test_a_late_failure_does_not_undo_another_workers_success(db):
         assert take(slow) == ["m"]
         slow.rollback()
         assert take(db) == ["m"]
+        warnings = []
+        slow.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
         assert not fail(slow, "m")
+        assert len(warnings) == 1 and "another transaction has processed it" in warnings[0]
     assert db.value("SELECT processed_at IS NOT NULL AND attempts = 0 FROM outboxd.inbox")
     with pytest.raises(psycopg.errors.NoDataFound):
         fail(db, "unknown")
+
+
+@pytest.mark.parametrize("history", ["none", "pooled", "rolled back", "failed"])
+def test_a_failure_after_the_take_was_committed_is_an_error_that_gives_the_way_back(db, history):
+    """Autocommit is the default of most drivers, and a pool may run each statement on another connection."""
+    db.execute("INSERT INTO outboxd.inbox_state VALUES ('in', 8, '0s', '0s')")
+    put(db, "it's")
+    if history in ("rolled back", "failed"):
+        with db.connect() as earlier:
+            assert take(earlier) == ["it's"]
+            fail(earlier, "it's") if history == "failed" else earlier.rollback()
+    with db.connect(autocommit=True) as worker:
+        assert take(worker) == ["it's"]
+        with pytest.raises(psycopg.errors.InvalidTransactionState, match="autocommit") as raised:
+            fail(db if history == "pooled" else worker, "it's")
+        assert take(worker) == [], "its work may have been done"
+        worker.execute(raised.value.diag.message_primary.split("give it back with ")[1])
+        assert take(worker) == ["it's"]
+
+
+def test_a_failure_of_what_an_operator_removed_changes_nothing(db):
+    put(db, "m", "customer")
+    db.execute("SELECT outboxd.inbox_erase('customer')")
+    assert not fail(db, "m")
+    assert take(db) == []
 
 
 def test_concurrent_workers_that_fail_and_roll_back_apply_each_message_once_and_in_order(db):
@@ -177,3 +206,76 @@ def test_a_database_in_another_encoding_takes_every_message(postgres, tmp_path):
 def test_form_decodes_a_post(db):
     assert db.value("SELECT outboxd.form(%s)", ["a=1&name=%C3%A7+x%&flag&raw=%ff&&%61=2=3"]) \
         == {"a": "2=3", "name": "ç x%", "flag": "", "raw": "\\xff"}
+
+
+SHADOW_THE_CATALOG = """
+CREATE SCHEMA shadow;
+DO $do$
+DECLARE
+    body constant text := $$LANGUAGE plpgsql AS 'BEGIN RAISE ''a name was found on the search path''; END'$$;
+    sources constant text := (SELECT string_agg(pg_get_functiondef(oid), ' ') FROM pg_proc
+                              WHERE pronamespace = 'outboxd'::regnamespace);
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('CREATE FUNCTION shadow.%I(%s) RETURNS %s %s', proname, oidvectortypes(proargtypes),
+                      prorettype::regtype, body)
+        FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace AND strpos(sources, proname || '(') > 0
+                       AND oidvectortypes(proargtypes) !~ '"any"|internal|cstring'
+        UNION ALL
+        SELECT format('CREATE FUNCTION shadow.o%s(%s, %s) RETURNS %s %s; CREATE OPERATOR shadow.%s '
+                      '(FUNCTION = shadow.o%1$s, LEFTARG = %2$s, RIGHTARG = %3$s)',
+                      oid, oprleft::regtype, oprright::regtype, oprresult::regtype, body, oprname)
+        FROM pg_operator WHERE oprleft = ANY ('{text,bytea,name,int4,int8,float8,xid,xid8,timestamptz}'::regtype[])
+        UNION ALL
+        SELECT format('CREATE TYPE shadow.%s AS ENUM ()', name)
+        FROM unnest('{text,bytea,name,jsonb,timestamptz,xid8}'::text[]) AS name
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $do$"""
+
+
+def test_no_function_looks_a_name_up_on_its_callers_search_path(db):
+    db.execute(SHADOW_THE_CATALOG)
+    with db.connect() as caller:
+        caller.execute("SET search_path = shadow, pg_catalog")
+        caller.commit()
+
+        def call(expression, *values):
+            return caller.execute(f"SELECT outboxd.{expression}", values or None).fetchone()[0]
+
+        many = [b"%d" % number for number in range(200)]
+        assert call("inbox_store('in', %s, %s, %s, %s, NULL)", many, [b"k"] * 200, many, [b"{}"] * 200) == 200
+        assert call("inbox_store('in', %s, NULL, %s, %s, %s)", [b"\xff"], [b"\xff"], [b'{"a":"\xff"}'], [b"\xff"]) == 1
+        assert put(db, "m") and not call("inbox_put('in', 'm', NULL, '', '{}')")
+        caller.commit()
+        assert take(caller) == ["0", "m"]
+        caller.rollback()
+        assert take(caller) == ["0", "m"]
+        assert fail(caller, "0", permanent=True) and not fail(caller, "0")
+        assert first_time(caller, "m") and first_time(caller, uuid.uuid4())
+        assert call("form('a=%41')") == {"a": "A"}
+        assert caller.execute("SELECT quarantined FROM outboxd.inbox_status()").fetchone() == (2,)
+        assert call("inbox_erase('k')") == 200
+        assert call("inbox_expire('in', '-1s', NULL, 10)") == 1
+
+
+def test_the_applications_triggers_keep_their_search_path(outboxd, db):
+    db.execute("""CREATE TABLE audit (change text);
+                  CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+                  AS 'BEGIN INSERT INTO audit VALUES (TG_OP || '' '' || TG_TABLE_NAME); RETURN NULL; END';
+                  CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON outboxd.inbox
+                  FOR EACH ROW EXECUTE FUNCTION note();
+                  CREATE TRIGGER note AFTER INSERT ON outboxd.seen FOR EACH ROW EXECUTE FUNCTION note()""")
+    callbacks = Callbacks(outboxd)
+    callbacks.inbox("in", keep_processed="0", remember_ids="0")
+    callbacks.start()
+    assert callbacks.stripe("m", "in") == 200
+    with db.connect() as worker:
+        assert take(worker) == ["m"] and fail(worker, "m", permanent=True) and first_time(worker, "m")
+    outboxd.run("dlq", "replay", "m")
+    assert take(db) == ["m"]
+    wait_for(lambda: db.count("outboxd.inbox") == 0, "retention")
+    assert collections.Counter(change for change, in db.rows("SELECT change FROM audit")) \
+        == {"INSERT inbox": 1, "INSERT seen": 1, "UPDATE inbox": 5, "DELETE inbox": 1}

@@ -3,6 +3,8 @@
 WITH batch AS MATERIALIZED (
     SELECT ctid AS address, inbox, message_id, key FROM outboxd.inbox m
     WHERE m.quarantined_at IS NOT NULL AND {chosen}
+      -- The application's triggers on the inbox expect the role's own search path. Our names are bound by now.
+      AND (SELECT set_config('search_path', NULL, true) IS NOT NULL)
     ORDER BY inbox, seq LIMIT $1::integer FOR UPDATE
 ), recorded AS (
     INSERT INTO outboxd.action (actor, action, event_id, topic, key, remark)
