@@ -123,7 +123,7 @@ def test_retention_empties_then_forgets_only_what_was_processed(callbacks, outbo
 
 def test_the_grants_of_init_are_enough(callbacks, outboxd, db):
     application, relay = db.create_role(), db.create_role()
-    outboxd.init("--writer", application, "--relay", relay)
+    outboxd.init("--worker", application, "--relay", relay)
     outboxd.configure({"database": {"url": db.url_for(relay)}})
     callbacks.inbox(max_attempts=1)
     daemon = callbacks.start()

@@ -8,6 +8,7 @@ import http.client
 import json
 import ssl
 import time
+import urllib.parse
 from collections.abc import Iterable, Mapping
 from typing import Optional, Union
 
@@ -15,6 +16,8 @@ from .outboxd import Outboxd
 from .process import HOST, Process, free_port, is_listening
 
 SECRET = "whsec_c2VjcmV0LW1hcmtlci1mb3ItdGVzdHM="
+ADYEN_SECRET = "ABCD"
+PAYTR_SALT = "pepper"
 
 
 def digest(key: Union[str, bytes], text: Union[str, bytes]) -> bytes:
@@ -33,6 +36,18 @@ def stripe_headers(body: bytes, secret: str = SECRET, age: int = 0) -> dict[str,
 
 def stripe_body(event_id: str, **fields: object) -> bytes:
     return json.dumps({"id": event_id, **fields}).encode()
+
+
+def adyen_body(code: str, reference: str, account: str = "Shop", value: int = 0, **unsigned: object) -> bytes:
+    signature = digest_base64(bytes.fromhex(ADYEN_SECRET), f"{reference}::{account}::{value}:EUR:{code}:true")
+    item = {"eventCode": code, "pspReference": reference, "merchantAccountCode": account, "success": "true",
+            "amount": {"value": value, "currency": "EUR"}, "additionalData": {"hmacSignature": signature}, **unsigned}
+    return json.dumps({"notificationItems": [{"NotificationRequestItem": item}]}).encode()
+
+
+def paytr_body(order: str, status: str, amount: str) -> bytes:
+    return urllib.parse.urlencode({"merchant_oid": order, "status": status, "total_amount": amount,
+                                   "hash": digest_base64(SECRET, order + PAYTR_SALT + status + amount)}).encode()
 
 
 class Callbacks:
