@@ -1,6 +1,7 @@
 #include "config/config.h"
 
 #include "base/text.h"
+#include "config/environment.h"
 #include "config/ini_file.h"
 #include "config/options.h"
 #include "config/transport.h"
@@ -161,7 +162,8 @@ static bool read_conf_d(const char *path, GPtrArray *sections, GError **error)
 Config *config_load(const char *path, GError **error)
 {
     g_autoptr(GPtrArray) sections = config_sections_new();
-    if (!ini_file_read(path, sections, error) || !read_conf_d(path, sections, error))
+    if (!ini_file_read(path, sections, error) || !read_conf_d(path, sections, error) ||
+        !environment_load(path, sections, error))
         return NULL;
     return config_from_sections(path, g_steal_pointer(&sections), error);
 }

@@ -1,5 +1,7 @@
 #include "config/substitute.h"
 
+#include "config/environment.h"
+
 #include <glib/gstdio.h>
 
 enum {
@@ -31,11 +33,10 @@ static bool append_variable(GString *out, const char *name, GError **error)
     /* Do not echo it: it may be the middle of a password. */
     if (!*name || name[strspn(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_")])
         return fail(error, ERROR_USAGE, "expected ${NAME} or ${file:PATH}; write $${ for a literal ${");
-    const char *value = g_getenv(name);
-    if (!value)
-        return fail(error, ERROR_USAGE, "the environment variable %s is not set; set it, or use ${file:PATH}", name);
-    g_string_append(out, value);
-    return true;
+    g_autofree char *value = environment_get(name, error);
+    if (value)
+        g_string_append(out, value);
+    return value != NULL;
 }
 
 char *substitute(const char *text, const char *ini_path, GError **error)

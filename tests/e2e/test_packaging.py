@@ -76,8 +76,13 @@ def test_the_life_of_the_packages_under_systemd(packages, db, writer, tmp_path):
         assert root.shell("stat -c '%U:%G %a' /etc/outboxd/outboxd.ini") == "root:outboxd 640\n"
 
         ini = root.path("/etc/outboxd/outboxd.ini")
-        settings = f"[database]\nurl = {db.url}\n[transport log]\nplugin = file\npath = /var/lib/outboxd/first\n"
-        ini.write_text(ini.read_text() + settings)
+        settings = f"[database]\nurl = {db.url}\n[transport log]\nplugin = file\npath = /var/lib/outboxd/${{NAME}}\n"
+        good = ini.read_text() + settings
+        ini.write_text(good)
+        environment = root.path("/etc/outboxd/environment")
+        assert root.shell("stat -c '%U:%G %a' /etc/outboxd/environment") == "root:outboxd 640\n"
+        environment.write_text("NAME=first\n")
+        root.path("/etc/outboxd/conf.d/rabbit.password").write_text("secret")
         root.shell("sudo -u outboxd outboxd init && sudo -u outboxd outboxd check && systemctl enable --now outboxd")
 
         def assert_delivers_to(name):
@@ -90,7 +95,7 @@ def test_the_life_of_the_packages_under_systemd(packages, db, writer, tmp_path):
 
         assert_delivers_to("first")
         before = main_pid()
-        good = ini.read_text().replace("/first", "/second")
+        environment.write_text("NAME=second\n")
         ini.write_text(good + "misspelt = 1\n")
         root.shell("! systemctl reload outboxd")
         ini.write_text(good)
