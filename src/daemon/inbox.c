@@ -81,27 +81,51 @@ static void set_problem(Inbox *inbox, char **slot, const char *problem)
     uv_mutex_unlock(&inbox->lock);
 }
 
+/* The connection may have been lost while it was idle. Asking or storing twice is harmless. */
+static bool is_worth_repeating(const Inbox *inbox, Micros began, GError **error)
+{
+    if (!error_is(*error, ERROR_UNREACHABLE) || inbox->database_problem || clock_now() >= began + QUICK_FAILURE)
+        return false;
+    g_clear_error(error);
+    return true;
+}
+
+/* Always returns false. */
+static bool cannot_store(Inbox *inbox, const GError *error)
+{
+    log_warning(&(LogFields){.inbox = inbox->section->name}, "cannot store, so messages stay with their senders: %s",
+                error->message);
+    inbox->database_problem_until = error_is(error, ERROR_UNREACHABLE) ? clock_now() + OUTAGE_SHOWN : NEVER;
+    set_problem(inbox, &inbox->database_problem, error->message);
+    /* A session's plans keep their row security checks after its role was given BYPASSRLS. */
+    if (error_is(error, ERROR_DENIED))
+        db_disconnect(inbox->db);
+    return false;
+}
+
+static bool on_recall(void *owner, const outboxd_bytes *ids, size_t size, outboxd_found *found, void *context)
+{
+    Inbox *inbox = owner;
+    g_autoptr(GError) error = NULL;
+    Micros began = clock_now();
+    bool answered = intake_recall(inbox->db, inbox->section, ids, size, found, context, &error);
+    if (is_worth_repeating(inbox, began, &error))
+        answered = intake_recall(inbox->db, inbox->section, ids, size, found, context, &error);
+    return answered || cannot_store(inbox, error);
+}
+
 static bool on_store(void *owner, const outboxd_message *messages, size_t size)
 {
     Inbox *inbox = owner;
-    const LogFields fields = {.inbox = inbox->section->name};
-    bool was_failing = inbox->database_problem != NULL;
     g_autoptr(GError) error = NULL;
     Micros began = clock_now();
     int64_t fresh = intake_store(inbox->db, inbox->section, messages, size, &error);
-    /* The connection may have been lost while it was idle. Storing twice is harmless. */
-    if (error_is(error, ERROR_UNREACHABLE) && !was_failing && clock_now() < began + QUICK_FAILURE) {
-        g_clear_error(&error);
+    if (is_worth_repeating(inbox, began, &error))
         fresh = intake_store(inbox->db, inbox->section, messages, size, &error);
-    }
-    if (fresh < 0) {
-        log_warning(&fields, "cannot store, so messages stay with their senders: %s", error->message);
-        inbox->database_problem_until = error_is(error, ERROR_UNREACHABLE) ? clock_now() + OUTAGE_SHOWN : NEVER;
-        set_problem(inbox, &inbox->database_problem, error->message);
-        return false;
-    }
-    if (was_failing) {
-        log_info(&fields, "storing again");
+    if (fresh < 0)
+        return cannot_store(inbox, error);
+    if (inbox->database_problem) {
+        log_info(&(LogFields){.inbox = inbox->section->name}, "storing again");
         set_problem(inbox, &inbox->database_problem, NULL);
     }
     count(inbox, (IntakeCounts){.received = fresh, .duplicates = (int64_t)size - fresh});
@@ -140,7 +164,8 @@ static void on_stopped(void *owner)
 
 void inbox_start(Inbox *inbox, uv_loop_t *loop, void (*stopped)(void *owner), void *owner)
 {
-    static const ReceiverHooks hooks = {on_store, on_report, on_health, on_stopped};
+    static const ReceiverHooks hooks = {
+        .store = on_store, .recall = on_recall, .report = on_report, .health = on_health, .stopped = on_stopped};
     if (!inbox->binding)
         return;
     inbox->stopped = stopped;

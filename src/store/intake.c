@@ -4,6 +4,10 @@
 #include "config/units.h"
 #include "store/sql_text.h"
 
+/* The application's triggers on the inbox expect the role's own search path. Our statement is parsed before this gives
+ * it back, and the functions that it calls look no name up on it. */
+#define UNDER_THE_ROLES_PATH " FROM set_config('search_path', NULL, true)"
+
 enum {
     EXPIRED_A_STEP = 5000
 };
@@ -65,8 +69,31 @@ int64_t intake_store(Db *db, const Section *inbox, const outboxd_message *messag
     params_add_text(&params, inbox->name);
     for (int i = 0; i < COLUMNS; i++)
         params_add_array(&params, &columns[i]);
-    g_autoptr(PGresult) row = db_query(db, "SELECT outboxd.inbox_store($1, $2, $3, $4, $5, $6)", &params, error);
+    g_autoptr(PGresult) row =
+        db_query(db, "SELECT outboxd.inbox_store($1, $2, $3, $4, $5, $6)" UNDER_THE_ROLES_PATH, &params, error);
     return row ? result_int(row, 0, 0, 0) : -1;
+}
+
+bool intake_recall(Db *db, const Section *inbox, const outboxd_bytes *ids, size_t count, outboxd_found *found,
+                   void *context, GError **error)
+{
+    ArrayParam wanted = array_param_new(ARRAY_BYTEA);
+    for (size_t i = 0; i < count; i++)
+        array_param_add(&wanted, ids[i].data, ids[i].size);
+    g_auto(Params) params = {0};
+    params_add_text(&params, inbox->name);
+    params_add_array(&params, &wanted);
+    g_autoptr(PGresult) rows = db_query(db, sql_inbox_recall, &params, error);
+    for (int row = 0; row < PQntuples(rows); row++) {
+        const char *encoded = result_text(rows, row, 1);
+        size_t size = 0;
+        g_autofree guchar *payload = encoded ? g_base64_decode(encoded, &size) : NULL;
+        if (payload)
+            payload[size] = '\0'; /* GLib leaves room for it. */
+        found(context, (size_t)result_int(rows, row, 0, 0), (outboxd_bytes){(const char *)payload, size},
+              result_int(rows, row, 2, 0));
+    }
+    return rows != NULL;
 }
 
 bool intake_report(Db *db, const Section *inbox, const IntakeReport *report, GError **error)
@@ -101,8 +128,9 @@ bool intake_expire(Db *db, const Section *inbox, bool *more, GError **error)
     add_period(&params, section_number(inbox, "keep_processed"));
     add_period(&params, section_number(inbox, "remember_ids"));
     params_add_int(&params, EXPIRED_A_STEP);
-    g_autoptr(PGresult) row =
-        db_query(db, "SELECT outboxd.inbox_expire($1, $2 * interval '1ms', $3 * interval '1ms', $4)", &params, error);
+    g_autoptr(PGresult) row = db_query(
+        db, "SELECT outboxd.inbox_expire($1, $2 * interval '1ms', $3 * interval '1ms', $4)" UNDER_THE_ROLES_PATH,
+        &params, error);
     *more |= row && result_int(row, 0, 0, 0) >= EXPIRED_A_STEP;
     return row != NULL;
 }

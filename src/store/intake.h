@@ -17,6 +17,9 @@ typedef struct {
 
 /* Commits the messages, and returns how many were new, or -1. No content of theirs can make it fail. */
 int64_t intake_store(Db *db, const Section *inbox, const outboxd_message *messages, size_t count, GError **error);
+/* As the plugin interface's `recall`. */
+bool intake_recall(Db *db, const Section *inbox, const outboxd_bytes *ids, size_t count, outboxd_found *found,
+                   void *context, GError **error);
 /* Also tells workers the section's retry settings. */
 bool intake_report(Db *db, const Section *inbox, const IntakeReport *report, GError **error);
 /* One short step of retention. Sets `*more` if another is due at once. */

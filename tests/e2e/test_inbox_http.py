@@ -71,7 +71,7 @@ def provider_requests(amount):
         "paytr": ({"verify": "paytr", "salt": "pepper"}, urllib.parse.urlencode(paytr_form).encode(), {}, "o1", "OK"),
         "adyen": ({"verify": "adyen", "secret": "ABCD"},
                   json.dumps({"notificationItems": [{"NotificationRequestItem": adyen_item}]}).encode(), {},
-                  "AUTHORISATION:P1:true", "[accepted]"),
+                  "AUTHORISATION:P1:true::Shop:o:1:100:EUR", "[accepted]"),
         "custom": ({"verify": "custom", "signature": "{header.X-Mac}", "signature_encoding": "base64",
                     "signed_text": "v0:{body}", "message_id": "pay-{json.amount}", "reply": "thanks"},
                    body, {"X-Mac": digest_base64(SECRET, "v0:" + signed_body)}, "pay-100", "thanks"),

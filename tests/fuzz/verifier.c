@@ -10,8 +10,9 @@ static void try_request(const outboxd_setting *settings, const char *header, con
     if (checker == NULL)
         return;
     const outboxd_header headers[] = {
-        {"stripe-signature", header},  {"webhook-signature", header},   {"webhook-id", header},
-        {"webhook-timestamp", header}, {"x-hub-signature-256", header}, {"x-iyz-signature-v3", header},
+        {"stripe-signature", header},    {"webhook-signature", header},   {"webhook-id", header},
+        {"webhook-timestamp", header},   {"x-hub-signature-256", header}, {"x-iyz-signature-v3", header},
+        {"shopify-hmac-sha256", header},
     };
     PatternValues request = {.headers = headers, .header_count = G_N_ELEMENTS(headers), .body = {body, strlen(body)}};
     GString *id;
@@ -22,7 +23,7 @@ static void try_request(const outboxd_setting *settings, const char *header, con
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const char *const names[] = {"stripe", "standard-webhooks", "github", "iyzico", "paytr", "adyen"};
+    static const char *const names[] = {"stripe", "standard-webhooks", "github", "shopify", "iyzico", "paytr", "adyen"};
     g_autofree char *text = g_strndup((const char *)data, size);
     g_auto(GStrv) lines = g_strsplit(size > 0 ? text : "", "\n", 3);
     if (g_strv_length(lines) < 3)

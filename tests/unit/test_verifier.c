@@ -116,7 +116,8 @@ static const char *judge_adyen(const char *body)
 
 static void test_adyen(void)
 {
-    g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM(""))), ==, "AUTHORISATION:7914073381342284:true");
+    g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM(""))), ==,
+                    "AUTHORISATION:7914073381342284:true::TestMerchant:TestPayment-1407325143704:1130:EUR");
     /* A worker would read each of these additions, so none may pass under the old signature. */
     g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM(", \"success\": \"false\""))), ==, "forged");
     g_assert_cmpstr(judge_adyen(ADYEN_BODY(ADYEN_ITEM(", \"\\u0061mount\": {\"value\": 1}"))), ==, "forged");

@@ -44,6 +44,7 @@ typedef struct Delivery {
     Endpoint *endpoint;
     GString *id;
     GString *key;
+    GString *short_id; /* May be NULL. */
 } Delivery;
 
 /* Guards `ports` and their servers. It is held while a server starts or stops, so a port's thread never takes it. */
@@ -141,6 +142,8 @@ static ServerAnswer handle(G_GNUC_UNUSED void *context, ServerRequest *request)
     Endpoint *self = incoming->endpoint;
     if (request->too_large)
         return refuse(self, (ServerAnswer){413, "the body is larger than max_body_size"});
+    if (request->no_room)
+        return refuse(self, (ServerAnswer){503, "too many large bodies are arriving at once; send it again later"});
 
     const PatternValues values = {
         .headers = (const void *)request->headers->data,
@@ -151,6 +154,7 @@ static ServerAnswer handle(G_GNUC_UNUSED void *context, ServerRequest *request)
         verifier_check(self->verifier, values, g_get_real_time() / G_USEC_PER_SEC, &incoming->id, &incoming->key);
     if (result != VERIFIER_ACCEPTED)
         return refuse(self, refusals[result]);
+    incoming->short_id = verifier_short_id(self->verifier, values.body);
     drop_private_headers(self->verifier, request->headers);
 
     pthread_mutex_lock(&lock);
@@ -172,6 +176,7 @@ static void finish(G_GNUC_UNUSED void *context, ServerRequest *request)
         refuse(incoming->endpoint, (ServerAnswer){.text = "the body did not arrive within idle_timeout"});
     G_GNUC_UNUSED g_autoptr(GString) id = incoming->id;
     G_GNUC_UNUSED g_autoptr(GString) key = incoming->key;
+    G_GNUC_UNUSED g_autoptr(GString) short_id = incoming->short_id;
     endpoint_unref(incoming->endpoint);
 }
 
@@ -272,7 +277,7 @@ Endpoint *endpoint_open(const EndpointSettings *settings, Verifier *checker, cha
     self->references = 1;
     self->host = settings->host;
     self->path = g_strdup(settings->path);
-    self->max_body_bytes = settings->max_body_bytes;
+    self->max_body_bytes = settings->max_body_bytes > 0 ? settings->max_body_bytes : verifier_max_body_bytes(checker);
     self->verifier = checker;
     self->taken = g_ptr_array_new();
     self->messages = g_array_new(FALSE, FALSE, sizeof(outboxd_message));
@@ -343,6 +348,32 @@ const GArray *endpoint_take(Endpoint *self, int wake_fd, int timeout_ms)
         g_array_append_val(self->messages, message);
     }
     return self->messages;
+}
+
+static void on_recalled(void *context, size_t index, outboxd_bytes payload, int64_t received_at_us)
+{
+    const Endpoint *self = context;
+    const Delivery *incoming = ((const ServerRequest *)self->taken->pdata[index])->data;
+    outboxd_message *message = &g_array_index(self->messages, outboxd_message, index);
+    bool is_copy =
+        verifier_is_copy(self->verifier, incoming->id, message->payload, payload, received_at_us / G_USEC_PER_SEC);
+    message->id = bytes_of(is_copy ? incoming->short_id : incoming->id);
+}
+
+bool endpoint_choose_ids(Endpoint *self)
+{
+    g_autoptr(GArray) short_ids = g_array_new(FALSE, FALSE, sizeof(outboxd_bytes));
+    for (guint i = 0; i < self->taken->len; i++) {
+        const Delivery *incoming = ((const ServerRequest *)self->taken->pdata[i])->data;
+        /* Of one inbox's requests, either all have a short id or none has. */
+        if (incoming->short_id == NULL)
+            return true;
+        outboxd_bytes short_id = bytes_of(incoming->short_id);
+        g_array_append_val(short_ids, short_id);
+        if (verifier_prefers_short_id(self->verifier, incoming->id, incoming->short_id))
+            g_array_index(self->messages, outboxd_message, i).id = short_id;
+    }
+    return self->host->recall(self->host, (const void *)short_ids->data, short_ids->len, on_recalled, self);
 }
 
 void endpoint_answer(Endpoint *self, bool stored)

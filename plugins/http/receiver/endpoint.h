@@ -10,10 +10,10 @@
 typedef struct Endpoint Endpoint;
 
 typedef struct EndpointSettings {
-    const outboxd_host *host; /* For the log. */
+    const outboxd_host *host; /* For the log, and for `recall`. */
     ServerSettings server;
     const char *path;
-    size_t max_body_bytes;
+    size_t max_body_bytes; /* 0: the provider's. */
 } EndpointSettings;
 
 /* Any thread. Says that this path is about to be opened, so that for a while it answers 503 and not 404, which senders
@@ -28,6 +28,8 @@ char *endpoint_listen(Endpoint *self);
 
 /* Waits for verified requests, or for `wake_fd`. Returns their messages, which last until endpoint_answer. */
 const GArray *endpoint_take(Endpoint *self, int wake_fd, int timeout_ms);
+/* Gives the taken messages the ids under which the inbox knows them. Returns false if the database is away. */
+bool endpoint_choose_ids(Endpoint *self);
 void endpoint_answer(Endpoint *self, bool stored);
 
 /* How many requests were refused since the last call, and why the latest was. */

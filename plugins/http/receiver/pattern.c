@@ -8,7 +8,7 @@ typedef struct Piece {
     PatternSource source;
     bool optional;
     char *text;  /* The literal, or the name of the header or field. */
-    char **path; /* `text`, split at its dots. */
+    char **path; /* `text`, split at its dots; or a header's names, split at the bars. */
 } Piece;
 
 struct Pattern {
@@ -38,7 +38,7 @@ static bool parse_placeholder(const char *start, size_t size, Piece *out)
         *out = (Piece){.source = placeholders[i].source,
                        .optional = optional || placeholders[i].source == PATTERN_BODY,
                        .text = g_strdup(argument),
-                       .path = g_strsplit(argument, ".", 0)};
+                       .path = g_strsplit(argument, placeholders[i].source == PATTERN_HEADER ? "|" : ".", 0)};
         return true;
     }
     return false;
@@ -92,8 +92,9 @@ bool pattern_uses_header(const Pattern *self, const char *name)
 {
     for (guint i = 0; i < self->pieces->len; i++) {
         const Piece *each = &g_array_index(self->pieces, Piece, i);
-        if (each->source == PATTERN_HEADER && g_ascii_strcasecmp(each->text, name) == 0)
-            return true;
+        for (char **known = each->path; each->source == PATTERN_HEADER && *known != NULL; known++)
+            if (g_ascii_strcasecmp(*known, name) == 0)
+                return true;
     }
     return false;
 }
@@ -105,11 +106,12 @@ static void append_text(GString *out, const char *text)
 }
 
 /* Of a repeated header the last counts, as it does in the stored ones. */
-static const char *find_header(const PatternValues *values, const char *name)
+static const char *find_header(const PatternValues *values, char *const *names)
 {
-    for (size_t i = values->header_count; i-- > 0;)
-        if (g_ascii_strcasecmp(values->headers[i].name, name) == 0)
-            return values->headers[i].value;
+    for (; *names != NULL; names++)
+        for (size_t i = values->header_count; i-- > 0;)
+            if (g_ascii_strcasecmp(values->headers[i].name, *names) == 0)
+                return values->headers[i].value;
     return NULL;
 }
 
@@ -126,7 +128,7 @@ static void append_piece(const Piece *self, const PatternValues *values, GString
         break;
     }
     case PATTERN_HEADER:
-        append_text(out, find_header(values, self->text));
+        append_text(out, find_header(values, self->path));
         break;
     case PATTERN_JSON:
         json_field(values->body, (const char *const *)self->path, out);

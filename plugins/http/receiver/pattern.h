@@ -1,7 +1,8 @@
 /* Text with placeholders for the parts of a request, such as "{header.webhook-id}.{timestamp}.{body}".
  *
  * The placeholders are {body}, {body_sha256}, {header.NAME}, {json.PATH}, {form.NAME}, {timestamp}, {secret} and
- * {salt}. One that ends in "?" may be absent or empty; so may {body}. A pattern does not change once it is parsed. */
+ * {salt}. One that ends in "?" may be absent or empty; so may {body}. {header.A|B} is the first of the two that is
+ * there. A pattern does not change once it is parsed. */
 #pragma once
 
 #include <glib.h>

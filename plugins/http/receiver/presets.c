@@ -16,7 +16,22 @@
         .message_id = (fields), .signature_encoding = SIGNATURE_HEX, .secret_encoding = SIGNATURE_TEXT,                \
     }
 
+/* Shopify's newer Events leave the X- off their headers. */
+#define SHOPIFY_HEADER(name) "{header.X-Shopify-" name "|Shopify-" name "}"
+#define SHOPIFY(id)                                                                                                    \
+    {                                                                                                                  \
+        .name = "shopify", .signature = SHOPIFY_HEADER("Hmac-SHA256"), .signed_text = "{body}", .message_id = (id),    \
+        .signature_encoding = SIGNATURE_BASE64, .secret_encoding = SIGNATURE_TEXT, .max_body_bytes = LARGE_BODY_BYTES, \
+    }
+
 #define ADYEN(field) "{json.notificationItems.0.NotificationRequestItem." field "}"
+#define ADYEN_SHORT_ID ADYEN("eventCode") ":" ADYEN("pspReference") ":" ADYEN("success?")
+#define ADYEN_REFERENCES ADYEN("originalReference?") ":" ADYEN("merchantAccountCode?") ":" ADYEN("merchantReference?")
+#define ADYEN_DETAILS ADYEN_REFERENCES ":" ADYEN("amount.value?") ":" ADYEN("amount.currency?")
+
+enum {
+    LARGE_BODY_BYTES = 25 * 1024 * 1024 /* The most that GitHub sends. */
+};
 
 const Preset presets[] = {
     {
@@ -40,35 +55,34 @@ const Preset presets[] = {
         .message_id = "{header.X-GitHub-Delivery}",
         .signature_encoding = SIGNATURE_HEX,
         .secret_encoding = SIGNATURE_TEXT,
+        .max_body_bytes = LARGE_BODY_BYTES,
     },
-    {
-        .name = "shopify",
-        .signature = "{header.X-Shopify-Hmac-SHA256}",
-        .signed_text = "{body}",
-        .message_id = "{header.X-Shopify-Webhook-Id}",
-        .signature_encoding = SIGNATURE_BASE64,
-        .secret_encoding = SIGNATURE_TEXT,
-    },
+    SHOPIFY(SHOPIFY_HEADER("Webhook-Id")),
+    /* All the deliveries that one action in a shop causes share their event id. */
+    SHOPIFY(
+        SHOPIFY_HEADER("Event-Id") ":{header.X-Shopify-Topic|Shopify-Topic?}:{header.Shopify-Handle?}:{body_sha256}"),
     IYZICO("{json.iyziEventType}{json.paymentId}{json.paymentConversationId?}{json.status}"),
     IYZICO("{json.iyziEventType}{json.iyziPaymentId?}{json.token}{json.paymentConversationId?}{json.status}"),
     {
         .name = "paytr",
         .signature = "{form.hash}",
         .signed_text = "{form.merchant_oid}{salt}{form.status}{form.total_amount?}",
-        .message_id = "{form.merchant_oid}",
+        /* A failure must not hide the order's payment. As in the signed text, nothing separates the last two. */
+        .message_id = "{form.merchant_oid}:{form.status}{form.total_amount?}",
+        .short_id = "{form.merchant_oid}",
+        .keeps_short_id = ":success",
         .signature_encoding = SIGNATURE_BASE64,
         .secret_encoding = SIGNATURE_TEXT,
     },
     {
         .name = "adyen",
         .signature = ADYEN("additionalData.hmacSignature"),
-        /* clang-format off */
-        .signed_text = ADYEN("pspReference?") ":" ADYEN("originalReference?") ":" ADYEN("merchantAccountCode?") ":"
-                       ADYEN("merchantReference?") ":" ADYEN("amount.value?") ":" ADYEN("amount.currency?") ":"
-                       ADYEN("eventCode?") ":" ADYEN("success?"),
-        /* clang-format on */
-        /* With the outcome in the id, a changed outcome is not dropped as a duplicate. */
-        .message_id = ADYEN("eventCode") ":" ADYEN("pspReference") ":" ADYEN("success?"),
+        .signed_text = ADYEN("pspReference?") ":" ADYEN_DETAILS ":" ADYEN("eventCode?") ":" ADYEN("success?"),
+        /* pspReference is not unique: a report's is its file name, and disputes share their payment's. So the id holds
+         * all that is signed. */
+        .message_id = ADYEN_SHORT_ID ":" ADYEN_DETAILS,
+        .short_id = ADYEN_SHORT_ID,
+        .event_date = ADYEN("eventDate"),
         .unsigned_part = "notificationItems.1",
         .signature_encoding = SIGNATURE_BASE64,
         .secret_encoding = SIGNATURE_HEX,

@@ -34,7 +34,7 @@ static const outboxd_option options[] = {
     {"secret_encoding", OUTBOXD_CHOICE, 0, NULL, "custom: how the secret is written (text)", "hex base64 text"},
     {"timestamp", OUTBOXD_TEXT, 0, NULL, "custom: where the signed Unix time is", NULL},
     {"timestamp_prefix", OUTBOXD_TEXT, 0, NULL, "custom: what stands before the timestamp, such as t=", NULL},
-    {"max_body_size", OUTBOXD_SIZE, 0, "1MB", "A larger body gets 413", NULL},
+    {"max_body_size", OUTBOXD_SIZE, 0, NULL, "A larger body gets 413 (1MB; 25MB for github and shopify)", NULL},
     {"max_connections", OUTBOXD_INTEGER, 0, "256", "Further connections to the port wait", NULL},
     {"idle_timeout", OUTBOXD_DURATION, 0, "10s", "The time for a request's headers, and again for its body", NULL},
     {"tls_certificate", OUTBOXD_TEXT, 0, NULL, "A PEM file with the certificate chain, for HTTPS", NULL},
@@ -69,6 +69,8 @@ static bool passes(const outboxd_host *host, const char *option, char *problem)
 static bool within(const outboxd_host *host, const char *option, int64_t limit)
 {
     int64_t value = host->number(host, option);
+    if (host->option(host, option) == NULL)
+        return true;
     if (value < 1 || value > limit)
         host->fail(host, option, "%s must be between 1 and %" G_GINT64_FORMAT, option, limit);
     return value >= 1 && value <= limit;
@@ -132,7 +134,8 @@ static bool receive(void *state, int timeout_ms)
         return false;
     const GArray *messages = endpoint_take(self->endpoint, host->wake_fd, timeout_ms);
     if (messages->len > 0)
-        endpoint_answer(self->endpoint, host->store(host, (const void *)messages->data, messages->len));
+        endpoint_answer(self->endpoint, endpoint_choose_ids(self->endpoint) &&
+                                            host->store(host, (const void *)messages->data, messages->len));
     report_refusals(self);
     return true;
 }

@@ -18,6 +18,10 @@ enum {
     LAST_ANSWERS_MS = 1000,
     HEADER_MEMORY_BYTES = 32 * 1024,
     MOST_LINGERING = 64,
+    /* Anyone can send a body, and it is held before it can be verified. So what goes past the first figure is shared.
+     */
+    OWN_BODY_BYTES = 1024 * 1024,
+    SHARED_BODY_BYTES = 256 * 1024 * 1024,
 };
 
 struct Server {
@@ -34,7 +38,8 @@ struct Server {
         int64_t deadline_ms;
     } lingering[MOST_LINGERING];
     size_t lingering_count;
-    unsigned deferred; /* Requests that were suspended and are not finished. */
+    unsigned deferred;   /* Requests that were suspended and are not finished. */
+    size_t shared_bytes; /* Of SHARED_BODY_BYTES, those in use. */
 
     pthread_mutex_t lock; /* Guards the rest. */
     GPtrArray *answered;
@@ -189,13 +194,31 @@ static Exchange *begin(Server *self, struct MHD_Connection *handle, const char *
     return current;
 }
 
-/* libmicrohttpd cannot answer in the middle of a body, so the rest of a chunked one is read and dropped. */
-static void add_to_body(ServerRequest *request, const char *chunk, size_t size)
+static size_t shared_part(size_t body_bytes)
 {
-    if (size > request->max_body_bytes - request->body->len)
-        request->too_large = true;
-    if (!request->too_large)
-        g_string_append_len(request->body, chunk, (gssize)size);
+    return body_bytes > OWN_BODY_BYTES ? body_bytes - OWN_BODY_BYTES : 0;
+}
+
+static void drop_body(Server *self, ServerRequest *request)
+{
+    self->shared_bytes -= shared_part(request->body->len);
+    g_string_free(g_steal_pointer(&request->body), TRUE);
+}
+
+/* libmicrohttpd cannot answer in the middle of a body, so the rest of a chunked one is read and dropped. */
+static void add_to_body(Server *self, ServerRequest *request, const char *chunk, size_t size)
+{
+    if (request->too_large || request->no_room)
+        return;
+    size_t more_shared = shared_part(request->body->len + size) - shared_part(request->body->len);
+    request->too_large = size > request->max_body_bytes - request->body->len;
+    request->no_room = more_shared > SHARED_BODY_BYTES - self->shared_bytes;
+    if (request->too_large || request->no_room) {
+        drop_body(self, request);
+        return;
+    }
+    self->shared_bytes += more_shared;
+    g_string_append_len(request->body, chunk, (gssize)size);
 }
 
 static enum MHD_Result send_answer(const Server *self, Exchange *current)
@@ -226,7 +249,7 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *handle, con
             return MHD_YES;
         current->connection->answered_early = true;
     } else if (*chunk_size > 0) {
-        add_to_body(&current->request, chunk, *chunk_size);
+        add_to_body(self, &current->request, chunk, *chunk_size);
         *chunk_size = 0;
         return MHD_YES;
     }
@@ -257,7 +280,8 @@ static void on_finished(void *data, G_GNUC_UNUSED struct MHD_Connection *handle,
     self->deferred -= current->deferred;
     g_string_chunk_free(current->header_names);
     g_array_unref(current->request.headers);
-    g_string_free(current->request.body, TRUE);
+    if (current->request.body != NULL)
+        drop_body(self, &current->request);
     g_free(current);
 }
 

@@ -27,6 +27,7 @@ typedef struct ServerRequest {
     GArray *headers; /* Of outboxd_header, named in lower case. */
     GString *body;
     bool too_large;        /* The body is not kept. */
+    bool no_room;          /* Likewise, because other large bodies fill the port's memory. */
     bool too_slow;         /* It was cut off. */
     size_t max_body_bytes; /* `route` sets this and `data`. */
     void *data;

@@ -5,6 +5,11 @@
 
 #include <string.h>
 
+enum {
+    USUAL_BODY_BYTES = 1024 * 1024,
+    CLOCKS_DIFFER_S = 24 * 60 * 60,
+};
+
 /* A preset's row, with its patterns parsed. */
 typedef struct Scheme {
     Pattern *signature;
@@ -23,6 +28,10 @@ struct Verifier {
     GPtrArray *keys;    /* The secrets, decoded. */
     char *salt;
     Pattern *key;
+    Pattern *short_id; /* With the next two, as in the preset, which has only one row. */
+    const char *keeps_short_id;
+    Pattern *event_date;
+    size_t max_body_bytes;
     int64_t tolerance_s;
     char *reply;
 };
@@ -172,7 +181,11 @@ static bool add_preset(Verifier *self, const outboxd_host *host, const char *nam
     g_assert(last != NULL); /* The host allows only PRESET_NAMES. */
     if (self->reply == NULL)
         self->reply = g_strdup(last->reply);
-    return add_secrets(self, host, last);
+    self->max_body_bytes = MAX(self->max_body_bytes, last->max_body_bytes);
+    self->keeps_short_id = last->keeps_short_id;
+    const char *short_id = host->option(host, "message_id") == NULL ? last->short_id : NULL;
+    return parse(host, "message_id", short_id, &self->short_id) &&
+           parse(host, "message_id", last->event_date, &self->event_date) && add_secrets(self, host, last);
 }
 
 Verifier *verifier_new(const outboxd_host *host)
@@ -184,6 +197,7 @@ Verifier *verifier_new(const outboxd_host *host)
     self->salt = g_strdup(host->option(host, "salt"));
     self->reply = g_strdup(host->option(host, "reply"));
     self->tolerance_s = host->number(host, "tolerance") / 1000;
+    self->max_body_bytes = USUAL_BODY_BYTES;
 
     const char *name = host->option(host, "verify");
     bool valid = strcmp(name, "custom") == 0 ? add_custom(self, host) : add_preset(self, host, name);
@@ -200,6 +214,8 @@ void verifier_free(Verifier *self)
     g_ptr_array_unref(self->keys);
     g_free(self->salt);
     pattern_free(self->key);
+    pattern_free(self->short_id);
+    pattern_free(self->event_date);
     g_free(self->reply);
     g_free(self);
 }
@@ -207,6 +223,11 @@ void verifier_free(Verifier *self)
 const char *verifier_reply(const Verifier *self)
 {
     return self->reply != NULL ? self->reply : "OK";
+}
+
+size_t verifier_max_body_bytes(const Verifier *self)
+{
+    return self->max_body_bytes;
 }
 
 /* ---- Requests ---- */
@@ -298,6 +319,28 @@ VerifierResult verifier_check(const Verifier *self, PatternValues request, int64
     return furthest;
 }
 
+GString *verifier_short_id(const Verifier *self, outboxd_bytes body)
+{
+    return fill_unless_empty(self->short_id, &(PatternValues){.body = body});
+}
+
+bool verifier_prefers_short_id(const Verifier *self, const GString *id, const GString *short_id)
+{
+    return self->keeps_short_id != NULL && g_str_has_prefix(id->str + short_id->len, self->keeps_short_id);
+}
+
+bool verifier_is_copy(const Verifier *self, const GString *id, outboxd_bytes body, outboxd_bytes stored,
+                      int64_t stored_at_s)
+{
+    const Scheme *how = self->schemes->pdata[0];
+    g_autoptr(GString) stored_id = fill_unless_empty(how->message_id, &(PatternValues){.body = stored});
+    if (stored_id != NULL)
+        return g_string_equal(stored_id, id);
+    g_autoptr(GString) text = fill_unless_empty(self->event_date, &(PatternValues){.body = body});
+    g_autoptr(GDateTime) date = text != NULL ? g_date_time_new_from_iso8601(text->str, NULL) : NULL;
+    return date == NULL || g_date_time_to_unix(date) <= stored_at_s + CLOCKS_DIFFER_S;
+}
+
 bool verifier_keeps_header(const Verifier *self, const char *name)
 {
     static const char *const transport[] = {"host",   "connection",      "content-length", "transfer-encoding",
@@ -308,7 +351,7 @@ bool verifier_keeps_header(const Verifier *self, const char *name)
         "hmac", "jwt",    "assertion", "bearer", "oidc", "-uri", "-url",    "referer"};
     if (g_strv_contains(transport, name))
         return false;
-    if (strcmp(name, "idempotency-key") == 0)
+    if (strcmp(name, "idempotency-key") == 0 || strcmp(name, "x-event-key") == 0)
         return true;
     for (size_t i = 0; i < G_N_ELEMENTS(credential_words); i++)
         if (strstr(name, credential_words[i]) != NULL)
