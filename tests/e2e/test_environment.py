@@ -52,7 +52,8 @@ def test_a_reload_fails_if_it_cannot_take_a_change(callbacks, outboxd):
     outboxd.env.update(HOOK_SECRET="old")
     daemon = start(callbacks)
     assert accepts(callbacks, "old")
-    for content, complaint in [("", "HOOK_SECRET is not set"), ("HOOK_SECRET=new\nPGPASSWORD=marker", "PGPASSWORD has")]:
+    for content, complaint in [("", "HOOK_SECRET is not set"),
+                               ("HOOK_SECRET=new\nPGPASSWORD=marker", "PGPASSWORD has")]:
         (outboxd.directory / "environment").write_text(content)
         outboxd.env.update(HOOK_SECRET="for the commands")
         assert_refuses_reload(outboxd, daemon, complaint)

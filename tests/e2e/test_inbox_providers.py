@@ -22,7 +22,7 @@ def post_twice(callbacks, bodies):
 
 
 def stored(db):
-    return [payload.encode() for payload, in db.rows("SELECT payload FROM outboxd.inbox WHERE NOT emptied ORDER BY seq")]
+    return [text.encode() for text, in db.rows("SELECT payload FROM outboxd.inbox WHERE NOT emptied ORDER BY seq")]
 
 
 def store_earlier(db, message_id, body):
@@ -66,7 +66,8 @@ def test_a_failed_paytr_payment_does_not_hide_the_orders_next_one(callbacks, db)
     store_earlier(db, "paid", earlier[1])
     callbacks.inbox(verify="paytr", salt=PAYTR_SALT)
     callbacks.start()
-    bodies = [paytr_body("new", "failed", "0"), paytr_body("new", "success", "100"), paytr_body("old", "success", "100")]
+    bodies = [paytr_body("new", "failed", "0"), paytr_body("new", "success", "100"),
+              paytr_body("old", "success", "100")]
     post_twice(callbacks, earlier + bodies)
     post_twice(callbacks, [paytr_body("new", "succes", "s100"), paytr_body("new", "failed0", "")])  # Signed alike.
     assert stored(db) == earlier + bodies
@@ -114,7 +115,8 @@ def test_the_largest_body_is_the_providers_unless_it_is_set(callbacks, db):
     order = b"{}".ljust(5 * MB)
     headers = {"X-Shopify-Hmac-SHA256": digest_base64(SECRET, order), "X-Shopify-Webhook-Id": "order"}
     assert callbacks.post(order, headers, "shop")[0] == 200
-    assert dict(db.rows("SELECT message_id, length(payload) FROM outboxd.inbox")) == {"largest": 25 * MB, "order": 5 * MB}
+    assert dict(db.rows("SELECT message_id, length(payload) FROM outboxd.inbox")) \
+        == {"largest": 25 * MB, "order": 5 * MB}
 
 
 def test_unfinished_large_bodies_share_a_bound_and_hold_up_no_small_one(callbacks):
@@ -123,7 +125,8 @@ def test_unfinished_large_bodies_share_a_bound_and_hold_up_no_small_one(callback
     with contextlib.ExitStack() as stack:
         for _ in range(11):
             client = stack.enter_context(socket.create_connection((HOST, callbacks.port)))
-            client.sendall(b"POST /payments HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % (25 * MB) + bytes(24 * MB))
+            client.sendall(b"POST /payments HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % (25 * MB))
+            client.sendall(bytes(24 * MB))
         wait_for(lambda: callbacks.post(bytes(5 * MB), {})[0] == 503, "the port's memory is full")
         assert post_to_github(callbacks, "small", MB) == 200
     wait_for(lambda: post_to_github(callbacks, "large", 5 * MB) == 200, "the memory is free again")

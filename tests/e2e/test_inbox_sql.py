@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import random
+import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
-from support import Outboxd, wait_for
+from support import Outboxd, postgres_program, wait_for
 from support.callbacks import Callbacks
 
 pytestmark = pytest.mark.usefixtures("outboxd")
@@ -279,3 +280,17 @@ def test_the_applications_triggers_keep_their_search_path(outboxd, db):
     wait_for(lambda: db.count("outboxd.inbox") == 0, "retention")
     assert collections.Counter(change for change, in db.rows("SELECT change FROM audit")) \
         == {"INSERT inbox": 1, "INSERT seen": 1, "UPDATE inbox": 5, "DELETE inbox": 1}
+
+
+def test_the_functions_come_back_from_a_dump(db, postgres):
+    """A SQL-standard body is dumped from its parse tree, not as it was written."""
+    put(db, "m", "k")
+    dump = subprocess.check_output([postgres_program("pg_dump"), db.url])
+    with contextlib.closing(postgres.create_database()) as restored:
+        subprocess.run([postgres_program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", restored.url], input=dump,
+                       check=True, stdout=subprocess.DEVNULL)
+        assert not put(restored, "m") and take(restored) == ["m"]
+        assert restored.value("SELECT outboxd.inbox_expire('in', '0s', NULL, 10)") == 1
+        put(restored, "n", "k")
+        put(restored, "other", "j")
+        assert restored.value("SELECT outboxd.inbox_erase('k')") == 1

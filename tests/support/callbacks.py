@@ -40,8 +40,9 @@ def stripe_body(event_id: str, **fields: object) -> bytes:
 
 def adyen_body(code: str, reference: str, account: str = "Shop", value: int = 0, **unsigned: object) -> bytes:
     signature = digest_base64(bytes.fromhex(ADYEN_SECRET), f"{reference}::{account}::{value}:EUR:{code}:true")
-    item = {"eventCode": code, "pspReference": reference, "merchantAccountCode": account, "success": "true",
-            "amount": {"value": value, "currency": "EUR"}, "additionalData": {"hmacSignature": signature}, **unsigned}
+    item: dict[str, object] = {
+        "eventCode": code, "pspReference": reference, "merchantAccountCode": account, "success": "true",
+        "amount": {"value": value, "currency": "EUR"}, "additionalData": {"hmacSignature": signature}, **unsigned}
     return json.dumps({"notificationItems": [{"NotificationRequestItem": item}]}).encode()
 
 

@@ -7,8 +7,8 @@ WITH wanted AS (
          string_to_table(privileges, ', ') AS privilege)
 SELECT quote_ident(role), role,
        (SELECT string_agg(lack, ', ') FROM (
-            SELECT DISTINCT 'USAGE on schema ' || relnamespace::regnamespace AS lack FROM pg_class JOIN wanted USING (oid)
-            WHERE NOT has_schema_privilege(role, relnamespace, 'USAGE')
+            SELECT DISTINCT 'USAGE on schema ' || relnamespace::regnamespace AS lack
+            FROM pg_class JOIN wanted USING (oid) WHERE NOT has_schema_privilege(role, relnamespace, 'USAGE')
             UNION ALL
             SELECT privilege || ' on ' || relation FROM wanted
             WHERE CASE columns WHEN '' THEN NOT has_table_privilege(role, oid, privilege)

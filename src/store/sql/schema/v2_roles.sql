@@ -42,7 +42,7 @@ BEGIN
         FROM (VALUES ('writer', 'outboxd.outbox', 'INSERT'), ('worker', 'outboxd.inbox', 'UPDATE'),
                      ('relay', 'outboxd.relay', 'UPDATE')) AS sign (kind, relation, privilege)
              JOIN pg_class c ON c.oid = relation::regclass
-             JOIN aclexplode(c.relacl) AS acl ON acl.privilege_type = privilege
+             JOIN aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) AS acl ON acl.privilege_type = privilege
              LEFT JOIN pg_roles r ON r.oid = acl.grantee
     LOOP
         PERFORM outboxd.grant_functions(holder.kind, holder.name);
