@@ -158,6 +158,9 @@ typedef struct outboxd_message {
     const char *defect; /* If set, the message is stored in quarantine, with this as its error. */
 } outboxd_message;
 
+/* For `recall`. The time is since the Unix epoch. */
+typedef void outboxd_found(void *context, size_t index, outboxd_bytes payload, int64_t received_at_us);
+
 /* ---- The host ---- */
 
 typedef enum outboxd_log_level {
@@ -209,6 +212,10 @@ struct outboxd_host {
     /* Receivers only, for `status` and the metrics: messages turned away since the last call (forged, too large),
      * and how many wait at the source, or -1 if unknown. */
     void (*report)(const outboxd_host *host, uint64_t refused, int64_t lag);
+    /* Receivers only, for a plugin whose ids have changed their form. Calls `found` for each of the ids that the inbox
+     * holds, with its index. `payload` is absent once retention has removed it. After false, acknowledge nothing. */
+    bool (*recall)(const outboxd_host *host, const outboxd_bytes *ids, size_t count, outboxd_found *found,
+                   void *context);
 };
 
 /* ---- The plugin ---- */

@@ -53,6 +53,16 @@ static bool on_store(const outboxd_host *host, const outboxd_message *messages, 
     return stored;
 }
 
+static bool on_recall(const outboxd_host *host, const outboxd_bytes *ids, size_t count, outboxd_found *found,
+                      void *context)
+{
+    Receiver *receiver = (Receiver *)host;
+    receiver->watch.deadline = NEVER;
+    bool answered = receiver->hooks->recall(receiver->owner, ids, count, found, context);
+    receiver->watch.deadline = clock_now() + receiver->patience;
+    return answered;
+}
+
 static void on_report(const outboxd_host *host, uint64_t refused, int64_t lag)
 {
     const Receiver *receiver = (const Receiver *)host;
@@ -130,6 +140,7 @@ Receiver *receiver_start(uv_loop_t *loop, const Binding *binding, const Receiver
     outboxd_host *host = &receiver->services.host;
     host->store = on_store;
     host->report = on_report;
+    host->recall = on_recall;
     receiver->plugin = binding->plugin.receiver;
     receiver->hooks = hooks;
     receiver->owner = owner;

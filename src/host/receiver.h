@@ -14,6 +14,7 @@ typedef struct {
     void (*report)(void *owner, uint64_t refused, int64_t lag);
     void (*health)(void *owner, const char *problem); /* NULL: it works again. */
     void (*stopped)(void *owner);                     /* The receiver is gone. */
+    bool (*recall)(void *owner, const outboxd_bytes *ids, size_t count, outboxd_found *found, void *context);
 } ReceiverHooks;
 
 /* `binding` and `hooks` are borrowed until it has stopped. */

@@ -167,6 +167,12 @@ bool db_check(Db *db, const PGresult *result, GError **error)
     }
     if (has_state(state, "OB001"))
         return fail(error, ERROR_FENCED, "%s", message);
+    /* Row security has no state of its own, and the message may be translated. */
+    if (g_strcmp0(PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION), "check_enable_rls") == 0 ||
+        (has_state(state, "42501") &&
+         g_strcmp0(PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION), "ExecWithCheckOptions") == 0))
+        return fail(error, ERROR_DENIED, "PostgreSQL: %s: have a superuser run `ALTER ROLE \"%s\" BYPASSRLS`", message,
+                    PQuser(db->connection));
     if (has_state(state, "42501"))
         return fail(error, ERROR_DENIED, "PostgreSQL: %s; have the owner run `outboxd init --relay %s`", message,
                     PQuser(db->connection));

@@ -113,7 +113,8 @@ bool order_erase(const Desk *desk, const char *key, Erasure *erasure, GError **e
            add_up(desk,
                   "WITH gone AS (DELETE FROM outboxd.delivered WHERE key = $1 RETURNING 1) SELECT count(*) FROM gone",
                   TEXT_PARAMS(key), &erasure->delivered, error) &&
-           add_up(desk, "SELECT outboxd.inbox_erase($1)", TEXT_PARAMS(key), &erasure->received, error) &&
+           add_up(desk, "SELECT outboxd.inbox_erase($1) WHERE outboxd.use_roles_search_path()", TEXT_PARAMS(key),
+                  &erasure->received, error) &&
            record(desk, "erase", &(Selection){.key = (char *)key}, NULL, error) &&
            db_execute(desk->db, REFRESH, NULL, error) && db_commit(desk->db, error);
 }

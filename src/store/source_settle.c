@@ -11,7 +11,8 @@
 #define SETTLED_COLUMNS                                                                                                \
     "{seq} AS seq, {id} AS id, {topic} AS topic, {key} AS key, {key_is_hex} AS key_is_hex, {type} AS type, "           \
     "CASE WHEN $6 THEN {payload} END AS payload, CASE WHEN $6 THEN {payload_bytes} END AS payload_bytes, "             \
-    "{headers} AS headers, {created_at} AS created_at"
+    "{headers} AS headers, {created_at} AS created_at, CASE WHEN $7::text IS NOT NULL THEN {fingerprint} END AS "      \
+    "fingerprint"
 
 /* A row that is still there after this many, with its content, is being kept by something. */
 enum {

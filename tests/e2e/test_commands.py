@@ -300,7 +300,7 @@ def test_a_writer_can_publish_and_nothing_else(outboxd, db, role):
     outboxd.init("--url", db.url, "--writer", application)
     with db.connect(application, autocommit=True) as connection:
         connection.execute("SELECT outboxd.publish('t', 'k', 'p'), outboxd.first_time('c', 'm'); "
-                           "INSERT INTO outboxd.outbox (topic) VALUES ('t'); SELECT outboxd.inbox_take('i', 1)")
+                           "INSERT INTO outboxd.outbox (topic) VALUES ('t')")
         for statement in ("SELECT payload FROM outboxd.outbox", "DELETE FROM outboxd.outbox", "TABLE outboxd.delivered",
                           "TABLE outboxd.parked", "DELETE FROM outboxd.seen", "DELETE FROM outboxd.inbox",
                           "SELECT outboxd.assume_restored()", "SELECT outboxd.end_expired_leases('0')"):

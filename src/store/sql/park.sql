@@ -4,7 +4,7 @@ WITH given AS (
     SELECT * FROM json_to_recordset($2) AS j (seq bigint, id text, writer xid, dead boolean, class text, attempts integer,
         delay_us bigint, first_failure_us bigint, failed_before boolean, needs_token boolean, may_have_arrived boolean,
         payload_digest bigint, error text, response text, correlation_id text)
-    WHERE (SELECT outboxd.fence($1))
+    WHERE (SELECT outboxd.fence($1)) AND outboxd.use_roles_search_path()
 ), found AS (
     -- An operator who skipped the event meanwhile has the last word, but a replay must know of this attempt.
     SELECT r.*, seq, id, dead OR was_dead AS dead, CASE WHEN was_dead AND NOT dead THEN 'skipped' ELSE class END AS class,
@@ -47,5 +47,5 @@ WITH given AS (
     WHERE d.outbox = {outbox} AND d.relay IS NULL AND d.seqs && mine.seqs
 ){record_failure}
 SELECT (SELECT count(*) FROM written) - (SELECT count(*) FROM found WHERE frees_other_key),
-       count(outboxd.report_dead_letter($4, id, key, topic, type, {transport}, class, error, response))
+       count(outboxd.report_dead_letter($4, id, key, topic, type, {transport}, class, error, response, may_have_arrived))
 FROM found WHERE dead AND NOT was_dead AND $4::text IS NOT NULL AND seq IN (SELECT seq FROM written)

@@ -11,6 +11,11 @@ WITH {settle}, answered AS (
            as_text, CASE WHEN as_text IS NULL THEN receipt END
     FROM answered, outboxd.text_or_null(receipt) AS as_text WHERE $6
 )
-SELECT (SELECT count(*) FROM settled), count(outboxd.inbox_put($7, id, key, coalesce(receipt, ''), jsonb_build_object(
-    'outcome', 'delivered', 'event-id', id, 'topic', topic, 'type', type, 'transport', {transport}, 'summary', outcome)))
-FROM answered WHERE $7 IS NOT NULL
+-- A reply has its event's id. A short one may have been another event's, so where it is taken, the reply gets a longer.
+SELECT (SELECT count(*) FROM settled), count(
+    CASE WHEN NOT outboxd.inbox_put($7, id, key, coalesce(receipt, ''), reply_headers) THEN
+        CASE WHEN fingerprint IS NOT NULL THEN outboxd.inbox_put(
+            $7, id || '/' || to_hex(hashtextextended({outbox}, fingerprint)), key, coalesce(receipt, ''), reply_headers) END END)
+FROM answered, jsonb_build_object('outcome', 'delivered', 'event-id', id, 'topic', topic, 'type', type,
+                                  'transport', {transport}, 'summary', outcome) AS reply_headers
+WHERE $7 IS NOT NULL

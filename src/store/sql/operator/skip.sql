@@ -7,7 +7,7 @@ WITH found AS (
                  (SELECT p.seq FROM outboxd.parked p WHERE p.outbox = {outbox} AND {is_parked_row} OFFSET 0) AS parked_seq
           FROM {table} e WHERE {pending} AND {chosen}) r
          LEFT JOIN outboxd.parked p ON p.outbox = {outbox} AND p.seq = r.parked_seq AND p.state <> 'cleared'
-    WHERE coalesce(p.state, 'waiting') = 'waiting'
+    WHERE coalesce(p.state, 'waiting') = 'waiting' AND outboxd.use_roles_search_path()
 ), written AS (
     INSERT INTO outboxd.parked AS p (outbox, seq, event_id, topic, key, lane, transport, state, releasing, class, error,
                                      attempts, fingerprint)

@@ -23,8 +23,6 @@ ALTER TABLE outboxd.delivered ADD COLUMN key_is_hex boolean;
 CREATE OR REPLACE FUNCTION outboxd.readable(bytes bytea) RETURNS text STABLE
 RETURN coalesce(outboxd.text_or_null(bytes), encode(bytes, 'escape'));
 
-ALTER FUNCTION outboxd.report_dead_letter SET search_path = pg_catalog, pg_temp;
-
 -- Our statements are parsed with only pg_catalog on the search path, but the application's triggers expect their usual
 -- one. A statement that writes to its tables calls this. It is declared immutable so that the planner calls it: after
 -- every name in the statement is resolved, and before any trigger fires.
