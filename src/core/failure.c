@@ -126,6 +126,6 @@ Fate failure_screen(Event *event, const Policy *policy, Micros now)
     if (event->not_before > now)
         return turn_away(event, (Fate){FATE_WAIT, "deferred", event->not_before - now},
                          event->view.may_have_arrived ? "an earlier relay's request for it may still be running"
-                                                      : "its next_attempt_at lies ahead");
+                                                      : "it is not due yet");
     return (Fate){FATE_REQUEUE, NULL, 0};
 }

@@ -203,13 +203,12 @@ def test_a_relay_stops_loudly_when_the_added_column_disappears(outboxd, db, line
     writer.write(3)
     wait_for(lambda: AGGREGATE.count_pending(db) == 0, "the first events")
     db.execute("ALTER TABLE outbox DROP COLUMN outboxd_seq")
-    assert relay.wait() == 1
-    assert all(words in relay.log for words in ["[outbox legacy]: public.outbox", "outboxd_seq", "outboxd init"])
+    relay.wait_for_log("public.outbox has no column outboxd_seq to order its events; run `outboxd init`")
     assert "has no column outboxd_seq" in outboxd.drain(expect=1).stderr
 
     writer.write(3)
     outboxd.init()
-    outboxd.drain()
+    wait_for(lambda: AGGREGATE.count_pending(db) == 0, "the relay to go on")
     writer.check([line["id"] for line in lines()])
 
 

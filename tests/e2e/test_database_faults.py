@@ -3,7 +3,6 @@
 import contextlib
 import resource
 import signal
-import sysconfig
 import uuid
 
 import psutil
@@ -11,8 +10,9 @@ import psycopg
 import pytest
 
 from support import Database, Postgres, TcpProxy, holds_for, wait_for
-from support.outboxd import BUILD, read_json_lines
+from support.outboxd import read_json_lines
 from support.process import write_atomically
+from support.held import HeldEndpoint
 from support.scripted import Scripted, script
 
 
@@ -62,23 +62,23 @@ def test_a_takeover_waits_for_a_write_that_has_passed_the_fence(outboxd, db):
 
 @pytest.mark.parametrize("upheaval", ["VACUUM FULL outboxd.outbox", "TRUNCATE outboxd.outbox RESTART IDENTITY"])
 def test_a_settlement_never_deletes_a_row_that_took_another_s_place(outboxd, writer, db, upheaval):
-    destination = Scripted(outboxd, topics="events", delay="1s")
     transaction = writer.begin()
     [gap] = transaction.write(topic="gap")
     transaction.write(3, keys=3)
     transaction.write(3, topic="unrouted")
     transaction.commit()
     db.execute("DELETE FROM outboxd.outbox WHERE id = %s", [gap])
-    relay = outboxd.start()
-    wait_for(lambda: len(destination.sends()) == 3, "the sends")
+    with HeldEndpoint(outboxd, topics="events") as endpoint:
+        endpoint.hold()
+        relay = outboxd.start()
+        wait_for(lambda: len(endpoint.requests) == 3, "the sends")
 
-    relay.freeze()
-    db.execute(upheaval)
-    writer.write(5, topic="unrouted")
-    waiting = db.value("SELECT count(*) FROM outboxd.outbox WHERE topic = 'unrouted'")
-    relay.thaw()
+        db.execute(upheaval)
+        writer.write(5, topic="unrouted")
+        waiting = db.value("SELECT count(*) FROM outboxd.outbox WHERE topic = 'unrouted'")
+        endpoint.release()
 
-    assert relay.stop() == 0
+        assert relay.stop() == 0
     assert db.rows("SELECT topic, count(*) FROM outboxd.outbox GROUP BY topic") == [("unrouted", waiting)]
 
 
@@ -160,16 +160,7 @@ def test_a_relay_s_wall_clock_may_jump(outboxd, writer, db):
     destination = Scripted(outboxd, max_attempts=2, retry_for="1h")
     offset = outboxd.directory / "offset"
     offset.write_text("+0")
-    multiarch = sysconfig.get_config_var("MULTIARCH")
-    preload = f"/usr/lib/{multiarch}/faketime/libfaketimeMT.so.1"
-    if BUILD.name == "release":  # jemalloc reads the clock as it starts, and libfaketime allocates as it does.
-        preload += " libc.so.6"
-    plain_env = outboxd.env
-    outboxd.env = {**plain_env, "LD_PRELOAD": preload,
-                   "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_CACHE_DURATION": "1",
-                   "FAKETIME_DONT_FAKE_MONOTONIC": "1", "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0"}
-    relay = outboxd.start()
-    outboxd.env = plain_env
+    relay = outboxd.start_with_clock(offset)
     for jump in ("+3650d", "-3650d"):
         destination.answer_all("failed")
         [event] = writer.write()

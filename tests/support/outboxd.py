@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Optional, Union
@@ -104,6 +105,19 @@ class Outboxd:
         """Starts `outboxd run`, and does not wait for it."""
         relay = Relay(self.command("run", *arguments), self.directory / f"relay{len(self.relays)}.log", self.env)
         self.relays.append(relay)
+        return relay
+
+    def start_with_clock(self, offset: Path) -> Process:
+        """Likewise, with a wall clock that is off by what the file says at the time, such as "+1h"."""
+        preload = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}/faketime/libfaketimeMT.so.1"
+        if BUILD.name == "release":  # jemalloc reads the clock as it starts, and libfaketime allocates as it does.
+            preload += " libc.so.6"
+        plain_env = self.env
+        self.env = {**plain_env, "LD_PRELOAD": preload, "FAKETIME_TIMESTAMP_FILE": str(offset),
+                    "FAKETIME_CACHE_DURATION": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+                    "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0"}
+        relay = self.start()
+        self.env = plain_env
         return relay
 
     def close(self) -> None:
