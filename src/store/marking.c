@@ -16,7 +16,6 @@ static const ColumnRole published_role = {"published_column",
                                           "timestamp, timestamptz, boolean or an integer that is 0 while pending",
                                           {PUBLISHED_TIMES " " PUBLISHED_FLAGS}};
 static const ColumnRole attempts_role = {NULL, COLUMN_INTEGER, NULL, {"attempts", "attemptcount retrycount retries"}};
-static const ColumnRole next_attempt_role = {NULL, COLUMN_TIME, NULL, {"nextattemptat", "nextretryat"}};
 static const ColumnRole last_error_role = {NULL, COLUMN_TEXT, NULL, {"lasterror"}};
 
 static const char *given(const Table *table, const char *key)
@@ -25,9 +24,9 @@ static const char *given(const Table *table, const char *key)
     return value && *value ? value : NULL;
 }
 
-static bool could_mark_delivery(const Marking *marking, const Mapping *mapping, const TableColumn *column)
+static bool could_mark_delivery(const Mapping *mapping, const TableColumn *column)
 {
-    if (g_ptr_array_find(mapping->used, column, NULL) || column == marking->next_attempt_at)
+    if (g_ptr_array_find(mapping->used, column, NULL))
         return false;
     return column->kind == COLUMN_BOOLEAN || column_is_named(column, PUBLISHED_TIMES " " PUBLISHED_FLAGS) ||
            (column->kind == COLUMN_TIME && !column->not_null && !column->has_default &&
@@ -49,7 +48,7 @@ static bool refuse_to_guess(const Marking *marking, const Mapping *mapping, GErr
                                 "`published_column = %s`",
                                 table->name, column->name, column->quoted, column->quoted,
                                 marking->published ? marking->published->name : "");
-        if (!marking->published && could_mark_delivery(marking, mapping, column))
+        if (!marking->published && could_mark_delivery(mapping, column))
             return section_fail(table->section, NULL, error,
                                 "does the column %s of %s mark delivered rows? If so, add the line `published_column = "
                                 "%s`; if not, add `published_column =`, and every row is sent%s",
@@ -84,9 +83,10 @@ static char *unset_condition(const TableColumn *column)
     return sql_fill(sql, NULL, "c", column->quoted, NULL);
 }
 
-static char *setting_assignment(const TableColumn *column)
+static char *setting_assignment(const TableColumn *column, const Zone *zone)
 {
-    const char *value = column->kind == COLUMN_TIME ? "now()" : column->kind == COLUMN_BOOLEAN ? "true" : "1";
+    g_autofree char *now = column_time_write_sql(column, "now()", zone);
+    const char *value = column->kind == COLUMN_TIME ? now : column->kind == COLUMN_BOOLEAN ? "true" : "1";
     return g_strdup_printf("%s = %s", column->quoted, value);
 }
 
@@ -94,6 +94,30 @@ static char *setting_assignment(const TableColumn *column)
 static char *as_written(const char *format, const char *written)
 {
     return sql_fill(format, NULL, "sql", written, "end", strstr(written, "--") ? "\n" : "", NULL);
+}
+
+static gboolean stamp_in_zone(const GMatchInfo *match, GString *sql, void *data)
+{
+    const Mapping *mapping = data;
+    g_autofree char *start = g_match_info_fetch(match, 1), *name = g_match_info_fetch(match, 2);
+    g_autofree char *moment = g_match_info_fetch(match, 3);
+    g_autofree char *exact = *name == '"' ? g_strndup(name + 1, strlen(name) - 2) : g_ascii_strdown(name, -1);
+    const TableColumn *column = table_column(mapping->table, exact);
+    g_autofree char *value = column ? column_time_write_sql(column, moment, &mapping->zone) : g_strdup(moment);
+    g_string_append_printf(sql, "%s%s", start, value);
+    return false;
+}
+
+/* `sent_at = now()` would write the session's time into a column with no zone, where the stated zone's is meant. The
+ * session's zone stays as it is, for the sake of the table's triggers. */
+static char *users_assignments(const Mapping *mapping, const char *written)
+{
+    g_autoptr(GRegex) stamp = g_regex_new("((?:^|,)\\s*(\"[^\"]+\"|\\w+)\\s*=\\s*)"
+                                          "((?:now|(?:clock|statement|transaction)_timestamp)\\(\\)|current_timestamp)"
+                                          "(?=\\s*(?:,|--|$))",
+                                          G_REGEX_CASELESS, 0, NULL);
+    g_autofree char *stamped = g_regex_replace_eval(stamp, written, -1, 0, 0, stamp_in_zone, (void *)mapping, NULL);
+    return as_written("{sql}{end}", stamped ? stamped : written);
 }
 
 static bool share_a_column(const Table *table, const Marking *marking)
@@ -106,8 +130,9 @@ static bool share_a_column(const Table *table, const Marking *marking)
     return false;
 }
 
-static bool resolve_marks(Marking *marking, Db *db, const Table *table, GError **error)
+static bool resolve_marks(Marking *marking, Db *db, const Mapping *mapping, GError **error)
 {
+    const Table *table = mapping->table;
     const char *pending_when = given(table, "pending_when"), *set_published = given(table, "set_published");
     const TableColumn *column = marking->published;
     marking->is_users_own = pending_when || set_published;
@@ -116,7 +141,8 @@ static bool resolve_marks(Marking *marking, Db *db, const Table *table, GError *
     if (pending_when || column)
         marking->condition = pending_when ? as_written("({sql}{end})", pending_when) : unset_condition(column);
     if (set_published || column)
-        marking->set_published = set_published ? as_written("{sql}{end}", set_published) : setting_assignment(column);
+        marking->set_published =
+            set_published ? users_assignments(mapping, set_published) : setting_assignment(column, &mapping->zone);
     if (!marking->condition)
         return !set_published || section_fail(table->section, "set_published", error,
                                               "add the line `pending_when = CONDITION`, to say which rows are not set");
@@ -138,15 +164,17 @@ static void add_assignment(GString *sql, const TableColumn *column, const char *
         g_string_append_printf(sql, "%s%s = %s", sql->len ? ", " : "", column->quoted, value);
 }
 
-static char *failure_assignments(const Marking *marking)
+static char *failure_assignments(const Marking *marking, const Zone *zone)
 {
+    const TableColumn *retry = marking->next_attempt_at;
+    g_autofree char *next_attempt = retry ? column_time_write_sql(retry, "outboxd_next_attempt_at", zone) : NULL;
     const TableColumn *last_error = marking->last_error;
     g_autofree char *message = g_strdup_printf(
         "left(%s, %d)", last_error && last_error->not_null ? "coalesce(outboxd_error, '')" : "outboxd_error",
         last_error && last_error->most_characters ? (int)last_error->most_characters : INT32_MAX);
     GString *sql = g_string_new(NULL);
     add_assignment(sql, marking->attempts, "least(outboxd_attempts, 32767)");
-    add_assignment(sql, marking->next_attempt_at, "outboxd_next_attempt_at");
+    add_assignment(sql, retry, next_attempt);
     add_assignment(sql, marking->last_error, message);
     return g_string_free(sql, sql->len == 0);
 }
@@ -179,7 +207,9 @@ static bool resolve_cleanup(Marking *marking, Db *db, const Mapping *mapping, GE
                                             table->name);
     const TableColumn *column = marking->published;
     bool stamped = column && column->kind == COLUMN_TIME && user_sql_mentions(marking->set_published, column);
-    g_autofree char *since = stamped ? g_strconcat("e.", column->quoted, NULL) : g_strdup(mapping->sql.created_at);
+    g_autofree char *stamp = stamped ? g_strconcat("e.", column->quoted, NULL) : NULL;
+    g_autofree char *since =
+        stamped ? column_time_read_sql(column, stamp, &mapping->zone) : g_strdup(mapping->sql.created_at);
     if (!since && keep_ms > 0)
         return section_fail(table->section, "keep_delivered", error,
                             "no column of %s tells a row's age; add the line `created_column = COLUMN`", table->name);
@@ -191,20 +221,63 @@ static bool resolve_cleanup(Marking *marking, Db *db, const Mapping *mapping, GE
     return true;
 }
 
+static bool find_published(Marking *marking, const Mapping *mapping, GError **error)
+{
+    const Table *table = mapping->table;
+    /* With both fragments given, the column only dates rows for the cleanup, and two candidates do no harm. */
+    if (given(table, "pending_when") && given(table, "set_published") &&
+        !section_find(table->section, published_role.key)) {
+        table_find_column(table, &published_role, &marking->published, NULL);
+        return true;
+    }
+    if (!table_find_column(table, &published_role, &marking->published, error))
+        return false;
+    /* A captured table's marks count only once, for the rows that it has when capture begins. */
+    if (outbox_is_captured(table->section))
+        return true;
+    RoleTerms terms = {.role = &published_role,
+                       .is_named = section_find(table->section, published_role.key) != NULL,
+                       .without = "published_column =",
+                       .if_without = ", which has every row sent and then deleted"};
+    return column_record_review(mapping->record, &terms, &marking->published, error);
+}
+
+static bool has_a_part(const Marking *marking, const Table *table, const TableColumn *column)
+{
+    const char *const fragments[] = {marking->condition, marking->set_published, marking->set_failure, marking->expired,
+                                     given(table, "order_column")};
+    for (size_t i = 0; i < G_N_ELEMENTS(fragments); i++) {
+        if (fragments[i] && user_sql_mentions(fragments[i], column))
+            return true;
+    }
+    return column->sequence_rises; /* It orders the events, or could. */
+}
+
+static char *describe_ignored(const Marking *marking, const Mapping *mapping)
+{
+    g_autoptr(GPtrArray) used = g_ptr_array_copy(mapping->used, NULL, NULL);
+    for (unsigned i = 0; i < mapping->table->columns->len; i++) {
+        if (has_a_part(marking, mapping->table, mapping->table->columns->pdata[i]))
+            g_ptr_array_add(used, mapping->table->columns->pdata[i]);
+    }
+    GString *text = g_string_new(NULL);
+    mapping_describe_ignored(mapping, used, text);
+    return g_string_free(text, false);
+}
+
 bool marking_resolve(Marking *marking, Db *db, const Mapping *mapping, GError **error)
 {
     const Table *table = mapping->table;
-    *marking = (Marking){0};
+    const TableColumn *retry = mapping->next_attempt_at;
+    *marking = (Marking){.next_attempt_at = retry && retry->kind == COLUMN_TIME ? retry : NULL};
     table_find_column(table, &attempts_role, &marking->attempts, NULL);
-    table_find_column(table, &next_attempt_role, &marking->next_attempt_at, NULL);
     table_find_column(table, &last_error_role, &marking->last_error, NULL);
-    marking->set_failure = failure_assignments(marking);
-    /* With both fragments given, the column only dates rows for the cleanup, and two candidates do no harm. */
-    bool optional = given(table, "pending_when") && given(table, "set_published") &&
-                    !section_find(table->section, published_role.key);
-    return (table_find_column(table, &published_role, &marking->published, optional ? NULL : error) || optional) &&
-           refuse_to_guess(marking, mapping, error) && resolve_marks(marking, db, table, error) &&
-           resolve_cleanup(marking, db, mapping, error);
+    marking->set_failure = failure_assignments(marking, &mapping->zone);
+    if (!find_published(marking, mapping, error) || !refuse_to_guess(marking, mapping, error) ||
+        !resolve_marks(marking, db, mapping, error) || !resolve_cleanup(marking, db, mapping, error))
+        return false;
+    marking->ignored = describe_ignored(marking, mapping);
+    return true;
 }
 
 void marking_clear(Marking *marking)
@@ -215,6 +288,7 @@ void marking_clear(Marking *marking)
     g_free(marking->set_published);
     g_free(marking->set_failure);
     g_free(marking->expired);
+    g_free(marking->ignored);
 }
 
 void marking_describe(const Marking *marking, const Section *section, GString *text)
@@ -226,6 +300,20 @@ void marking_describe(const Marking *marking, const Section *section, GString *t
     else
         g_string_append(text, "on delivery: the row is deleted\n");
     column_describe(marking->attempts, "attempts", text);
-    column_describe(marking->next_attempt_at, "next attempt", text);
     column_describe(marking->last_error, "last error", text);
+    g_string_append(text, marking->ignored);
+}
+
+bool mappings_record(Db *db, const Config *config, GError **error)
+{
+    for (unsigned i = 0; i < config->outboxes->len; i++) {
+        const Section *section = config->outboxes->pdata[i];
+        g_autoptr(Mapping) mapping = mapping_resolve(db, config, section, error);
+        Marking marking = {0};
+        bool resolved = mapping && (outbox_is_captured(section) || marking_resolve(&marking, db, mapping, error));
+        marking_clear(&marking);
+        if (!resolved || !column_record_write(mapping->record, db, error))
+            return false;
+    }
+    return true;
 }

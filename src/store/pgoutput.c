@@ -49,7 +49,8 @@ static void parse_relation(Reader *reader, PgoutputMessage *message)
     for (unsigned i = 0; i < message->column_count && !reader->broken; i++) {
         take(reader, 1); /* Flags. */
         message->columns[i] = take_name(reader);
-        take(reader, 8); /* The type and its modifier. */
+        message->types[i].id = take_number(reader, 4);
+        message->types[i].modifier = (int32_t)take_number(reader, 4);
     }
 }
 
@@ -87,6 +88,12 @@ static void parse_change(Reader *reader, PgoutputMessage *message)
         message->kind = PGOUTPUT_RELATION;
         parse_relation(reader, message);
         break;
+    case 'Y':
+        message->kind = PGOUTPUT_TYPE;
+        message->type = take_number(reader, 4);
+        message->schema = take_name(reader).data;
+        message->base_type = take_name(reader).data;
+        break;
     case 'I':
         message->kind = PGOUTPUT_INSERT;
         parse_insert(reader, message);
@@ -94,7 +101,6 @@ static void parse_change(Reader *reader, PgoutputMessage *message)
     case 'U':
     case 'D':
     case 'T':
-    case 'Y':
     case 'O':
     case 'M':
         message->kind = PGOUTPUT_OTHER;

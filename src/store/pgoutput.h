@@ -22,9 +22,15 @@ typedef enum {
     PGOUTPUT_BEGIN,
     PGOUTPUT_COMMIT,
     PGOUTPUT_RELATION,
+    PGOUTPUT_TYPE,
     PGOUTPUT_INSERT,
-    PGOUTPUT_OTHER, /* Updates, deletes, truncations, types, origins and messages. */
+    PGOUTPUT_OTHER, /* Updates, deletes, truncations, origins and messages. */
 } PgoutputKind;
+
+typedef struct {
+    uint32_t id;
+    int32_t modifier;
+} PgoutputType;
 
 /* Text points into the bytes that were parsed. Times are PostgreSQL's: microseconds since 2000. */
 typedef struct {
@@ -32,13 +38,17 @@ typedef struct {
     int64_t sent_at;
     /* Keepalive: how far the server has decoded. Begin: where the commit record starts. Commit: where it ends. */
     Lsn lsn;
-    bool wants_reply;           /* Keepalive. */
-    int64_t committed_at;       /* Begin. */
-    uint32_t relation;          /* Relation and insert. */
-    const char *schema, *table; /* Relation. */
+    bool wants_reply;      /* Keepalive. */
+    int64_t committed_at;  /* Begin. */
+    uint32_t relation;     /* Relation and insert. */
+    const char *schema;    /* Relation and type. It is empty for pg_catalog. */
+    const char *table;     /* Relation. */
+    uint32_t type;         /* Type: the id of one that a user made, */
+    const char *base_type; /* and its name or, for a domain, that of its base type. */
     unsigned column_count;
     /* Relation: the names, which end with a NUL. Insert: the values, which do not; no data is SQL's NULL. */
     outboxd_bytes columns[PGOUTPUT_MOST_COLUMNS];
+    PgoutputType types[PGOUTPUT_MOST_COLUMNS]; /* Relation. */
 } PgoutputMessage;
 
 /* Takes the content of one CopyData. False if it is malformed. */

@@ -3,32 +3,24 @@
 #include "base/template.h"
 #include "base/text.h"
 #include "store/sql_text.h"
+#include "store/wal_columns.h"
 
 #include <endian.h>
 
 /* Only columns with no default but the sequence's are left out: any other would make COPY insert row by row. */
 #define COPY_STATEMENT                                                                                                 \
-    "COPY outboxd.outbox (id, foreign_id, topic, key, type, %s, foreign_headers, created_at) "                         \
-    "FROM STDIN (FORMAT binary); "
-#define HEADER_PREFIX "header."
+    "COPY outboxd.outbox (id, foreign_id, topic, key, key_is_hex, type, payload, payload_bytes, foreign_headers, "     \
+    "created_at, foreign_due_at) FROM STDIN (FORMAT binary); "
 
 enum {
-    ROW_FIELDS = 8,
+    ROW_FIELDS = 11,
     UUID_BYTES = 16,
     UUID_TEXT_BYTES = 36,
     COPY_CHUNK_BYTES = 64 * 1024,
-    KEPT_BUFFER_BYTES = 4 * 1024 * 1024,
-    ABSENT = -1
+    KEPT_BUFFER_BYTES = 4 * 1024 * 1024
 };
 
 static const char copy_header[19] = "PGCOPY\n\377\r\n";
-
-/* A column of the mapping, and its place in the stream's rows. */
-typedef struct {
-    const TableColumn *column;
-    bool is_essential, is_padded;
-    int place;
-} Field;
 
 /* Of a template: literal text, then a field, which the last piece lacks. */
 typedef struct {
@@ -43,34 +35,33 @@ typedef struct {
 
 struct Spool {
     const Capture *capture;
-    GPtrArray *fields;
-    const Field *id, *key, *type, *payload, *headers;
+    WalColumns *columns;
+    const Field *id, *key, *type, *payload, *headers, *due, *next_attempt_at;
+    const Field *created_at; /* NULL where an event's time is that of its commit. */
     GArray *topic;
     GArray *added_headers;
+    bool has_debezium; /* Some transport does, and there are headers to spell for it. */
+    char *last_topic;  /* That of the last row, */
+    Dialect dialect;   /* and the dialect of its headers. */
     unsigned column_count;
-    const TableColumn *missing; /* An essential one that the stream's rows lack. */
-    GString *batch, *text, *json;
+    GError *misfit; /* Why the stream's rows cannot be read. */
+    GString *batch, *value, *text, *json;
 };
-
-static const Field *add_field(Spool *spool, const TableColumn *column, bool is_essential)
-{
-    Field *field = g_new(Field, 1);
-    *field = (Field){column, is_essential && column, column && g_str_has_prefix(column->type, "character("), ABSENT};
-    g_ptr_array_add(spool->fields, field);
-    return field;
-}
 
 typedef struct {
     Spool *spool;
     GArray *pieces;
-    bool is_essential;
+    bool is_topic;
 } Compilation;
 
 static PlaceholderResult add_piece(GString *literal, const char *name, void *data)
 {
     Compilation *compilation = data;
-    const TableColumn *column = table_column(compilation->spool->capture->mapping->table, name);
-    Piece piece = {g_strdup(literal->str), add_field(compilation->spool, column, compilation->is_essential)};
+    const Mapping *mapping = compilation->spool->capture->mapping;
+    const ColumnRole *role = compilation->is_topic && mapping->topic_column ? &topic_role : NULL;
+    Piece piece = {
+        g_strdup(literal->str),
+        wal_columns_add(compilation->spool->columns, table_column(mapping->table, name), role, compilation->is_topic)};
     g_array_append_val(compilation->pieces, piece);
     g_string_truncate(literal, 0);
     return PLACEHOLDER_FILLED;
@@ -81,12 +72,12 @@ static void piece_clear(void *piece)
     g_free(((Piece *)piece)->text);
 }
 
-static GArray *compile(Spool *spool, const char *template, bool is_essential)
+static GArray *compile(Spool *spool, const char *template, bool is_topic)
 {
     GArray *pieces = g_array_new(false, false, sizeof(Piece));
     g_array_set_clear_func(pieces, piece_clear);
     GString *literal = g_string_new(NULL);
-    template_expand(literal, template, add_piece, &(Compilation){spool, pieces, is_essential});
+    template_expand(literal, template, add_piece, &(Compilation){spool, pieces, is_topic});
     Piece last = {g_string_free(literal, false), NULL};
     return g_array_append_val(pieces, last);
 }
@@ -119,80 +110,77 @@ static GArray *compile_added_headers(Spool *spool, const GPtrArray *settings)
 Spool *spool_new(const Capture *capture)
 {
     const Mapping *mapping = capture->mapping;
+    const Section *section = mapping->table->section;
+    WalColumns *columns = wal_columns_new(mapping);
     Spool *spool = g_new(Spool, 1);
     *spool = (Spool){.capture = capture,
-                     .fields = g_ptr_array_new_with_free_func(g_free),
+                     .columns = columns,
                      .batch = g_string_new(NULL),
+                     .value = g_string_new(NULL),
                      .text = g_string_new(NULL),
                      .json = g_string_new(NULL)};
-    spool->id = add_field(spool, mapping->id, true);
-    spool->key = add_field(spool, mapping->key, true);
-    spool->payload = add_field(spool, mapping->payload, true);
-    spool->type = add_field(spool, mapping->type, false);
-    spool->headers = add_field(spool, mapping->headers, false);
+    spool->id = wal_columns_add(columns, mapping->id, &id_role, true);
+    spool->key = wal_columns_add(columns, mapping->key, &key_role, true);
+    spool->payload = wal_columns_add(columns, mapping->payload, &payload_role, true);
+    spool->type = wal_columns_add(columns, mapping->type, &type_role, false);
+    spool->headers = wal_columns_add(columns, mapping->headers, &headers_role, false);
+    spool->due = wal_columns_add(columns, mapping->due, &due_role, false);
+    spool->next_attempt_at = wal_columns_add(columns, mapping->next_attempt_at, &next_attempt_role, false);
+    if (mapping->created_at && section_find(section, created_at_role.key))
+        spool->created_at = wal_columns_add(columns, mapping->created_at, &created_at_role, false);
     spool->topic = compile(spool, mapping->topic, true);
-    spool->added_headers = compile_added_headers(spool, mapping->table->section->settings);
+    spool->added_headers = compile_added_headers(spool, section->settings);
+    for (unsigned i = 0; i < mapping->config->transports->len && spool->added_headers->len; i++)
+        spool->has_debezium |= transport_is_debezium(mapping->config->transports->pdata[i]);
     return spool;
 }
 
 void spool_free(Spool *spool)
 {
-    g_ptr_array_unref(spool->fields);
+    wal_columns_free(spool->columns);
     g_array_unref(spool->topic);
     g_array_unref(spool->added_headers);
+    g_free(spool->last_topic);
+    g_clear_error(&spool->misfit);
     g_string_free(spool->batch, true);
+    g_string_free(spool->value, true);
     g_string_free(spool->text, true);
     g_string_free(spool->json, true);
     g_free(spool);
 }
 
-/* By name; or, as the WAL may be older or newer than the mapping, the one column whose name alone differs. */
-static int find_place(const Table *table, const TableColumn *column, const PgoutputMessage *relation)
+void spool_describe_type(Spool *spool, const PgoutputMessage *type)
 {
-    for (unsigned i = 0; i < relation->column_count; i++) {
-        if (g_str_equal(relation->columns[i].data, column->name))
-            return (int)i;
-    }
-    int place = ABSENT;
-    for (unsigned i = 0; relation->column_count == table->columns->len && i < relation->column_count; i++) {
-        const TableColumn *expected = table->columns->pdata[i];
-        if (expected == column)
-            place = (int)i;
-        else if (!g_str_equal(relation->columns[i].data, expected->name))
-            return ABSENT;
-    }
-    return place;
+    wal_columns_learn_type(spool->columns, type);
 }
 
 void spool_describe(Spool *spool, const PgoutputMessage *relation)
 {
     spool->column_count = relation->column_count;
-    spool->missing = NULL;
-    for (unsigned i = 0; i < spool->fields->len; i++) {
-        Field *field = spool->fields->pdata[i];
-        field->place = field->column ? find_place(spool->capture->mapping->table, field->column, relation) : ABSENT;
-        if (field->place == ABSENT && field->is_essential)
-            spool->missing = field->column;
-    }
+    g_clear_error(&spool->misfit);
+    wal_columns_place(spool->columns, relation, &spool->misfit);
 }
 
-static outboxd_bytes value_of(const Field *field, const PgoutputMessage *insert)
+static outboxd_bytes printed(const Field *field, const PgoutputMessage *insert)
 {
-    outboxd_bytes value = field->place == ABSENT ? (outboxd_bytes){0} : insert->columns[field->place];
-    while (field->is_padded && value.size && value.data[value.size - 1] == ' ') /* As a cast to text does. */
-        value.size--;
-    return value;
+    return field->place == ABSENT ? (outboxd_bytes){0} : insert->columns[field->place];
+}
+
+/* Valid until the next call. */
+static outboxd_bytes value_of(Spool *spool, const Field *field, const PgoutputMessage *insert, Dialect dialect)
+{
+    return spelling_of(field->type, printed(field, insert), dialect, spool->value);
 }
 
 /* No data where one of its columns is NULL. Valid until the next call. */
-static outboxd_bytes expand(Spool *spool, const GArray *pieces, const PgoutputMessage *insert)
+static outboxd_bytes expand(Spool *spool, const GArray *pieces, const PgoutputMessage *insert, Dialect dialect)
 {
     GString *text = g_string_truncate(spool->text, 0);
     for (const Piece *piece = (const Piece *)pieces->data;; piece++) {
         g_string_append(text, piece->text);
         if (!piece->field)
             return (outboxd_bytes){text->str, text->len};
-        outboxd_bytes value = value_of(piece->field, insert);
+        outboxd_bytes value = value_of(spool, piece->field, insert, dialect);
         if (!value.data)
             return value;
         g_string_append_len(text, value.data, (gssize)value.size);
@@ -213,7 +201,7 @@ static bool skip_token(outboxd_bytes *json, const char *token)
 /* Headers that are no JSON object stay as they are: the event becomes a dead letter, and the stream goes on. */
 static outboxd_bytes merge_headers(Spool *spool, const PgoutputMessage *insert)
 {
-    outboxd_bytes own = value_of(spool->headers, insert), rest = own;
+    outboxd_bytes own = printed(spool->headers, insert), rest = own;
     if (!spool->added_headers->len)
         return own;
     bool is_object = skip_token(&rest, "{");
@@ -223,7 +211,7 @@ static outboxd_bytes merge_headers(Spool *spool, const PgoutputMessage *insert)
     GString *json = g_string_assign(spool->json, "{");
     for (unsigned i = 0; i < spool->added_headers->len; i++) {
         const AddedHeader *header = &g_array_index(spool->added_headers, AddedHeader, i);
-        outboxd_bytes value = expand(spool, header->pieces, insert);
+        outboxd_bytes value = expand(spool, header->pieces, insert, spool->dialect);
         if (!value.data)
             continue;
         g_string_append(json, json->len > 1 ? ", " : "");
@@ -284,50 +272,94 @@ static outboxd_bytes never_null(outboxd_bytes value)
     return value.data ? value : (outboxd_bytes){"", 0};
 }
 
-static bool put_payload(Spool *spool, outboxd_bytes payload)
+static void put_null(GString *batch)
 {
-    if (!payload.data || !spool->capture->mapping->sql.payload_bytes) {
+    reserve_field(batch, 0, true);
+}
+
+static void put_id(GString *batch, outboxd_bytes id)
+{
+    static const char nil_uuid[UUID_BYTES];
+    char uuid[UUID_BYTES];
+    bool is_uuid = decode_uuid(id, uuid);
+    put_field(batch, (outboxd_bytes){is_uuid ? uuid : nil_uuid, UUID_BYTES});
+    put_field(batch, is_uuid ? (outboxd_bytes){0} : never_null(id));
+}
+
+static void put_topic(Spool *spool, const PgoutputMessage *insert)
+{
+    outboxd_bytes topic = never_null(expand(spool, spool->topic, insert, DIALECT_PLAIN));
+    put_field(spool->batch, topic);
+    if (spool->has_debezium && g_strcmp0(topic.data, spool->last_topic) != 0) {
+        g_free(spool->last_topic);
+        spool->last_topic = g_strdup(topic.data);
+        spool->dialect = dialect_of_topic(spool->capture->mapping->config, topic.data);
+    }
+}
+
+/* Fills payload and payload_bytes, by the type that the column had when the row was written. */
+static bool put_payload(Spool *spool, const PgoutputMessage *insert)
+{
+    outboxd_bytes payload = value_of(spool, spool->payload, insert, DIALECT_PLAIN);
+    if (!payload.data || spool->payload->type.base != BASE_BYTES) {
         put_field(spool->batch, payload);
+        put_null(spool->batch);
         return true;
     }
     if (payload.size < 2 || payload.size % 2 || memcmp(payload.data, "\\x", 2) != 0)
         return false;
     size_t size = payload.size / 2 - 1;
+    put_null(spool->batch);
     return decode_hex(payload.data + 2, reserve_field(spool->batch, size, false), size);
+}
+
+/* In PostgreSQL's microseconds since 2000, as `otherwise` is. */
+static int64_t time_of(const Spool *spool, const Field *field, const PgoutputMessage *insert, int64_t otherwise)
+{
+    Micros time;
+    bool is_known = field && field->place != ABSENT &&
+                    column_time_parse(field->type, printed(field, insert), &spool->capture->mapping->zone, &time);
+    return is_known ? time - YEAR_2000 : otherwise;
+}
+
+static void put_time(GString *batch, int64_t time)
+{
+    uint64_t bytes = htobe64((uint64_t)time);
+    put_field(batch, (outboxd_bytes){(const char *)&bytes, sizeof bytes});
+}
+
+static void put_times(Spool *spool, const PgoutputMessage *insert, int64_t committed_at)
+{
+    put_time(spool->batch, time_of(spool, spool->created_at, insert, committed_at));
+    int64_t due = time_of(spool, spool->due, insert, committed_at);
+    int64_t retry = time_of(spool, spool->next_attempt_at, insert, committed_at);
+    if (MAX(due, retry) > committed_at)
+        put_time(spool->batch, MAX(due, retry));
+    else
+        put_null(spool->batch);
 }
 
 bool spool_add(Spool *spool, const PgoutputMessage *insert, int64_t committed_at, GError **error)
 {
-    if (spool->missing)
-        return fail(error, ERROR_SCHEMA,
-                    "[outbox %s]: the next rows of %s in the WAL have no column %s; name the columns that they do "
-                    "have in this section, and see that the publication leaves none out",
-                    spool->capture->name, spool->capture->mapping->table->name, spool->missing->name);
+    if (spool->misfit)
+        return fail(error, error_is(spool->misfit, ERROR_USAGE) ? ERROR_SCHEMA : spool->misfit->code, "%s",
+                    spool->misfit->message);
     if (insert->column_count != spool->column_count)
         return fail(error, ERROR_FAILED, "PostgreSQL streamed a row that does not fit its description");
     GString *batch = spool->batch;
     size_t start = batch->len;
     g_string_append_len(batch, ((const char[]){0, ROW_FIELDS}), 2);
-
-    static const char nil_uuid[UUID_BYTES];
-    char uuid[UUID_BYTES];
-    outboxd_bytes id = value_of(spool->id, insert);
-    bool is_uuid = decode_uuid(id, uuid);
-    put_field(batch, (outboxd_bytes){is_uuid ? uuid : nil_uuid, UUID_BYTES});
-    put_field(batch, is_uuid ? (outboxd_bytes){0} : never_null(id));
-    put_field(batch, never_null(expand(spool, spool->topic, insert)));
-    put_field(batch, value_of(spool->key, insert));
-    put_field(batch, value_of(spool->type, insert));
-    if (!put_payload(spool, value_of(spool->payload, insert))) {
+    put_id(batch, value_of(spool, spool->id, insert, DIALECT_PLAIN));
+    put_topic(spool, insert);
+    put_field(batch, value_of(spool, spool->key, insert, DIALECT_PLAIN));
+    put_field(batch, spool->key->type.base == BASE_BYTES ? (outboxd_bytes){"\1", 1} : (outboxd_bytes){0});
+    put_field(batch, value_of(spool, spool->type, insert, DIALECT_PLAIN));
+    if (!put_payload(spool, insert)) {
         g_string_truncate(batch, start);
-        return fail(error, ERROR_SCHEMA,
-                    "[outbox %s]: the column %s is not a bytea in the next rows of the WAL; if its type was changed, "
-                    "start the relay again",
-                    spool->capture->name, spool->payload->column->name);
+        return fail(error, ERROR_FAILED, "PostgreSQL streamed a bytea that is not in hex");
     }
     put_field(batch, merge_headers(spool, insert));
-    uint64_t time = htobe64((uint64_t)committed_at);
-    put_field(batch, (outboxd_bytes){(const char *)&time, sizeof time});
+    put_times(spool, insert, committed_at);
     return true;
 }
 
@@ -352,8 +384,7 @@ static char *store_statements(const Spool *spool, const Db *db, Position from, P
                            "', %" G_GINT64_FORMAT "); ",
                            spool->capture->slot, LSN_PARTS(from.lsn), from.inserts, LSN_PARTS(to.lsn), to.inserts);
     if (spool->batch->len)
-        g_string_append_printf(sql, COPY_STATEMENT,
-                               spool->capture->mapping->sql.payload_bytes ? "payload_bytes" : "payload");
+        g_string_append(sql, COPY_STATEMENT);
     g_string_append(sql, asks_flushed ? "COMMIT; SELECT pg_current_wal_flush_lsn()" : "COMMIT");
     return g_string_free(sql, false);
 }

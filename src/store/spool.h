@@ -3,6 +3,7 @@
 #pragma once
 
 #include "store/capture.h"
+#include "store/spelling.h"
 
 /* See outboxd.capture. */
 typedef struct {
@@ -16,9 +17,11 @@ typedef struct Spool Spool;
 Spool *spool_new(const Capture *capture);
 void spool_free(Spool *spool);
 
+/* Takes a type message, which comes before a relation that has a column of a user's type. */
+void spool_describe_type(Spool *spool, const PgoutputMessage *type);
 /* Takes the table's columns as they were at this point of the stream. */
 void spool_describe(Spool *spool, const PgoutputMessage *relation);
-/* Adds an insert to the batch. ERROR_SCHEMA if it lacks a column of the id, topic, key or payload. */
+/* Adds an insert, printed under SPELLING_SETTINGS, to the batch. ERROR_SCHEMA if its columns do not fit the mapping. */
 bool spool_add(Spool *spool, const PgoutputMessage *insert, int64_t committed_at, GError **error);
 /* 0 for an empty batch. */
 size_t spool_bytes(const Spool *spool);

@@ -3,6 +3,43 @@
 #include "base/text.h"
 #include "store/sql_text.h"
 
+static const struct {
+    const char *name;
+    uint32_t id;
+    BaseType base;
+} base_types[] = {
+    {"bool", 16, BASE_BOOLEAN},          {"bytea", 17, BASE_BYTES},
+    {"int8", 20, BASE_INTEGER},          {"int2", 21, BASE_INTEGER},
+    {"int4", 23, BASE_INTEGER},          {"money", 790, BASE_MONEY},
+    {"bpchar", 1042, BASE_PADDED},       {"date", 1082, BASE_DATE},
+    {"timestamp", 1114, BASE_TIMESTAMP}, {"timestamptz", 1184, BASE_TIMESTAMPTZ},
+    {"numeric", 1700, BASE_NUMERIC},
+};
+
+ValueType value_type(const char *name, int modifier)
+{
+    ValueType type = {BASE_OTHER, modifier >= 0 ? MIN(modifier, MOST_SECOND_DIGITS) : MOST_SECOND_DIGITS};
+    for (size_t i = 0; i < G_N_ELEMENTS(base_types); i++) {
+        if (g_strcmp0(base_types[i].name, name) == 0)
+            type.base = base_types[i].base;
+    }
+    return type;
+}
+
+const char *value_type_name(uint32_t id)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(base_types); i++) {
+        if (base_types[i].id == id)
+            return base_types[i].name;
+    }
+    return NULL;
+}
+
+bool outbox_is_captured(const Section *section)
+{
+    return g_str_equal(section_text(section, "capture"), "logical");
+}
+
 static ColumnKind kind_of(const char *base_type)
 {
     static const struct {
@@ -33,7 +70,11 @@ static TableColumn *column_new(const PGresult *rows, int row)
                             .unique = result_bool(rows, row, 5),
                             .sequence = g_strdup(result_text(rows, row, 6)),
                             .sequence_rises = result_bool(rows, row, 7),
-                            .most_characters = result_int(rows, row, 8, 0)};
+                            .most_characters = result_int(rows, row, 8, 0),
+                            .number = (int)result_int(rows, row, 9, 0),
+                            .is_generated = result_bool(rows, row, 10),
+                            .type_id = result_int(rows, row, 11, 0),
+                            .value = value_type(result_text(rows, row, 12), (int)result_int(rows, row, 13, -1))};
     return column;
 }
 
@@ -83,6 +124,7 @@ Table *table_read(Db *db, const Section *section, GError **error)
                      .name = g_strdup(result_text(found, 0, 0)),
                      .schema = g_strdup(result_text(found, 0, 1)),
                      .bare_name = g_strdup(result_text(found, 0, 2)),
+                     .oid = result_int(found, 0, 6, 0),
                      .partitioned = result_bool(found, 0, 4),
                      .has_children = result_bool(found, 0, 5),
                      .columns = g_ptr_array_new_with_free_func(column_free)};
@@ -110,6 +152,16 @@ const TableColumn *table_column(const Table *table, const char *name)
     return NULL;
 }
 
+const TableColumn *table_column_numbered(const Table *table, int number)
+{
+    for (unsigned i = 0; i < table->columns->len; i++) {
+        const TableColumn *column = table->columns->pdata[i];
+        if (column->number == number)
+            return column;
+    }
+    return NULL;
+}
+
 const TableColumn *table_require_column(const Table *table, const char *key, const char *name, GError **error)
 {
     const TableColumn *column = table_column(table, name);
@@ -124,12 +176,26 @@ const TableColumn *table_require_column(const Table *table, const char *key, con
     return NULL;
 }
 
-bool column_is_named(const TableColumn *column, const char *names)
+bool name_is_among(const char *name, const char *names)
 {
-    g_autoptr(GString) plain = g_string_ascii_down(g_string_new(column->name));
+    g_autoptr(GString) plain = g_string_ascii_down(g_string_new(name));
     g_string_replace(plain, "_", "", 0);
     g_auto(GStrv) list = g_strsplit(names, " ", -1);
     return g_strv_contains((const char *const *)list, plain->str);
+}
+
+bool column_is_named(const TableColumn *column, const char *names)
+{
+    return name_is_among(column->name, names);
+}
+
+bool role_has_usual_name(const ColumnRole *role, const char *name)
+{
+    for (size_t list = 0; list < G_N_ELEMENTS(role->names) && role->names[list]; list++) {
+        if (name_is_among(name, role->names[list]))
+            return true;
+    }
+    return false;
 }
 
 static bool find_by_setting(const Table *table, const ColumnRole *role, const char *name, const TableColumn **column,

@@ -13,9 +13,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!pgoutput_parse(bytes, size, &message))
         return 0;
     g_assert_cmpuint(message.column_count, <=, PGOUTPUT_MOST_COLUMNS);
-    if (message.kind == PGOUTPUT_RELATION) {
+    if (message.kind == PGOUTPUT_RELATION || message.kind == PGOUTPUT_TYPE) {
+        const char *name = message.kind == PGOUTPUT_TYPE ? message.base_type : message.table;
         assert_within((outboxd_bytes){message.schema, strlen(message.schema)}, bytes, size);
-        assert_within((outboxd_bytes){message.table, strlen(message.table)}, bytes, size);
+        assert_within((outboxd_bytes){name, strlen(name)}, bytes, size);
     }
     for (unsigned i = 0; i < message.column_count; i++) {
         if (message.kind == PGOUTPUT_RELATION)

@@ -5,7 +5,8 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod),
        EXISTS (SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND i.indisunique AND i.indisvalid
                                         AND i.indnkeyatts = 1 AND i.indkey[0] = a.attnum AND i.indpred IS NULL),
        drawn.sequence, drawn.rises,
-       CASE WHEN base.typname IN ('varchar', 'bpchar') THEN nullif(greatest(a.atttypmod, base.typmod), -1) - 4 END
+       CASE WHEN base.typname IN ('varchar', 'bpchar') THEN nullif(greatest(a.atttypmod, base.typmod), -1) - 4 END,
+       a.attnum, a.attgenerated <> '', a.atttypid, base.typname, greatest(a.atttypmod, base.typmod)
 FROM pg_attribute a
 CROSS JOIN LATERAL (
     WITH RECURSIVE domains (oid, typmod) AS (
