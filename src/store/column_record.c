@@ -15,6 +15,7 @@ struct ColumnRecord {
     json_t *stored; /* NULL if there is none. */
     json_t *present;
     bool numbers_hold;
+    bool is_unrelated; /* The table has little but its name in common with the recorded one. */
 };
 
 /* `init` resolves a mapping before it creates or upgrades the schema. */
@@ -32,6 +33,18 @@ static bool read_stored(ColumnRecord *record, Db *db, GError **error)
     return row != NULL;
 }
 
+static bool lacks_most_columns(const ColumnRecord *record)
+{
+    int balance = 0;
+    const char *key;
+    json_t *entry;
+    json_object_foreach (json_object_get(record->stored, "roles"), key, entry) {
+        if (member_text(entry, "name"))
+            balance += table_column(record->table, member_text(entry, "name")) ? 1 : -1;
+    }
+    return balance < 0;
+}
+
 ColumnRecord *column_record_read(Db *db, const Table *table, GError **error)
 {
     ColumnRecord *record = g_new(ColumnRecord, 1);
@@ -42,6 +55,7 @@ ColumnRecord *column_record_read(Db *db, const Table *table, GError **error)
     }
     record->numbers_hold =
         json_equal(json_object_get(record->stored, "table"), json_object_get(record->present, "table"));
+    record->is_unrelated = !record->numbers_hold && lacks_most_columns(record);
     json_t *columns = json_object_get(record->present, "columns");
     if (record->numbers_hold)
         json_object_update(columns, json_object_get(record->stored, "columns"));
@@ -104,9 +118,8 @@ static bool refuse(const ColumnRecord *record, const RoleTerms *terms, char *cha
     g_autofree char *other = second ? line_for(terms, second->name) : g_strdup(terms->without);
     g_autofree char *alternative =
         other ? g_strconcat(" or `", other, "`", second ? NULL : terms->if_without, NULL) : g_strdup("");
-    section_fail(record->table->section, NULL, error,
-                 "%s has changed since it was last relayed: %s; add the line `%s`%s", record->table->name, change, one,
-                 alternative);
+    fail(error, ERROR_SCHEMA, "[outbox %s]: %s has changed since it was last relayed: %s; add the line `%s`%s",
+         record->table->section->name, record->table->name, change, one, alternative);
     g_free(change);
     return false;
 }
@@ -168,7 +181,7 @@ bool column_record_review(ColumnRecord *record, const RoleTerms *terms, const Ta
 {
     const json_t *entry = entry_of(record->stored, terms->role);
     /* To remove a line from the section is to ask for the usual names. */
-    bool is_settled = terms->is_named || !entry || member_is_true(entry, "named");
+    bool is_settled = terms->is_named || !entry || record->is_unrelated || member_is_true(entry, "named");
     if (!is_settled && !review_found(record, terms, entry, column, error))
         return false;
     json_object_set_new(json_object_get(record->present, "roles"), terms->role->key,
@@ -196,7 +209,7 @@ const char *column_record_former_name(const ColumnRecord *record, const ColumnRo
 
 const char *column_record_first_name(const ColumnRecord *record, const ColumnRole *role)
 {
-    const json_t *entry = entry_of(record->stored, role);
+    const json_t *entry = record->is_unrelated ? NULL : entry_of(record->stored, role);
     const char *oldest = json_string_value(json_array_get(json_object_get(entry, "former"), 0));
     return !member_text(entry, "name") ? NULL : oldest ? oldest : member_text(entry, "name");
 }

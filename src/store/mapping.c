@@ -334,7 +334,8 @@ static bool map_times(Mapping *mapping, Db *db, GError **error)
         !check_zone_of(mapping, &next_attempt_role, mapping->next_attempt_at, error))
         return false;
     mapping->sql.created_at = as_time(mapping, mapping->created_at);
-    g_autofree char *due = as_time(mapping, mapping->due), *retry = as_time(mapping, mapping->next_attempt_at);
+    const char *due = mapping->sql.scheduled_at = as_time(mapping, mapping->due);
+    g_autofree char *retry = as_time(mapping, mapping->next_attempt_at);
     mapping->sql.due_at = due && retry ? g_strdup_printf("greatest(%s, %s)", due, retry) : g_strdup(due ? due : retry);
     return true;
 }
@@ -405,6 +406,7 @@ void mapping_free(Mapping *mapping)
     g_free(mapping->sql.headers);
     g_free(mapping->sql.created_at);
     g_free(mapping->sql.due_at);
+    g_free(mapping->sql.scheduled_at);
     g_free(mapping);
 }
 

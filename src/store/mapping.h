@@ -28,6 +28,7 @@ typedef struct {
         char *topic;                   /* text, never null */
         char *key, *type;              /* text */
         char *headers;                 /* text: with the header.* settings. In a bad row it is no JSON object. */
+        char *scheduled_at;            /* timestamptz: the due column alone, which no failure moves */
         char *created_at, *due_at;     /* timestamptz */
         const char *key_is_hex;        /* boolean */
     } sql;

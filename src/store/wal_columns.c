@@ -21,21 +21,37 @@ struct WalColumns {
     const Mapping *mapping;
     GPtrArray *fields;
     GHashTable *base_types; /* From the id of a user's type to the name of PostgreSQL's that it is a domain over. */
+    GHashTable *readings;   /* From a relation's id to a Reading. */
 };
+
+/* The slots as they were read for a message with these names. The same message comes again after each vacuum. */
+typedef struct {
+    GString *names;
+    PGresult *slots;
+} Reading;
 
 /* One relation message, against the catalog. */
 typedef struct {
     const Mapping *mapping;
     const PgoutputMessage *relation;
-    PGresult *slots;                    /* NULL where the message agrees with the mapping. */
+    const PGresult *slots;              /* NULL where the message agrees with the mapping. */
     int slot_at[PGOUTPUT_MOST_COLUMNS]; /* For each of the message's columns; ABSENT unless it is certain. */
 } Comparison;
+
+static void reading_free(void *data)
+{
+    Reading *reading = data;
+    g_string_free(reading->names, true);
+    PQclear(reading->slots);
+    g_free(reading);
+}
 
 WalColumns *wal_columns_new(const Mapping *mapping)
 {
     WalColumns *columns = g_new(WalColumns, 1);
     *columns =
-        (WalColumns){mapping, g_ptr_array_new_with_free_func(g_free), g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+        (WalColumns){mapping, g_ptr_array_new_with_free_func(g_free), g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                     g_hash_table_new_full(NULL, NULL, NULL, reading_free)};
     return columns;
 }
 
@@ -43,6 +59,7 @@ void wal_columns_free(WalColumns *columns)
 {
     g_ptr_array_unref(columns->fields);
     g_hash_table_unref(columns->base_types);
+    g_hash_table_unref(columns->readings);
     g_free(columns);
 }
 
@@ -60,9 +77,10 @@ void wal_columns_learn_type(WalColumns *columns, const PgoutputMessage *type)
                         g_strdup(*type->schema ? "" : type->base_type));
 }
 
-/* The message begins with the mapping's columns, so that nothing but additions can lie between them. */
-static bool agrees(const Table *table, const PgoutputMessage *relation)
+/* The message has the mapping's columns, and after them only ones that were added since. */
+static bool agrees(const Mapping *mapping, const PgoutputMessage *relation)
 {
+    const Table *table = mapping->table;
     unsigned place = 0;
     for (unsigned i = 0; i < table->columns->len; i++) {
         const TableColumn *column = table->columns->pdata[i];
@@ -71,7 +89,9 @@ static bool agrees(const Table *table, const PgoutputMessage *relation)
         else if (!column->is_generated)
             return false;
     }
-    return true;
+    while (place < relation->column_count && !column_record_number(mapping->record, relation->columns[place].data))
+        place++;
+    return place == relation->column_count;
 }
 
 /* 1 if the slot is known to have had the name that the message has at `place`. */
@@ -117,22 +137,36 @@ static void align(Comparison *comparison)
     }
 }
 
-static bool compare(Comparison *comparison, GError **error)
+static PGresult *read_slots(const Mapping *mapping, GError **error)
 {
-    const Table *table = comparison->mapping->table;
-    for (unsigned place = 0; place < comparison->relation->column_count; place++)
-        comparison->slot_at[place] = ABSENT;
-    if (agrees(table, comparison->relation))
-        return true;
-    Config *config = (Config *)comparison->mapping->config;
+    Config *config = (Config *)mapping->config;
     g_autoptr(Db) db = db_new(
         config, (DbOptions){.purpose = "spool", .timeout = section_number(config->database, "timeout") * MILLISECOND});
-    g_autofree char *oid = g_strdup_printf("%u", table->oid);
+    g_autofree char *oid = g_strdup_printf("%u", mapping->table->oid);
     /* A commit is streamed a moment before others can see it. This takes a lock, and so waits for the migration's. */
-    if (!db_execute(db, "SELECT pg_relation_size($1::oid)", TEXT_PARAMS(oid), error) ||
-        !(comparison->slots = db_query(db, sql_adopted_column_slots, TEXT_PARAMS(oid, table->name), error)))
-        return false;
-    if (comparison->relation->relation == table->oid)
+    if (!db_execute(db, "SELECT pg_relation_size($1::oid)", TEXT_PARAMS(oid), error))
+        return NULL;
+    return db_query(db, sql_adopted_column_slots, TEXT_PARAMS(oid, mapping->table->name), error);
+}
+
+static bool compare(WalColumns *columns, Comparison *comparison, GError **error)
+{
+    const PgoutputMessage *relation = comparison->relation;
+    g_autoptr(GString) names = g_string_new(NULL);
+    for (unsigned place = 0; place < relation->column_count; place++) {
+        comparison->slot_at[place] = ABSENT;
+        g_string_append_len(names, relation->columns[place].data, (gssize)relation->columns[place].size + 1);
+    }
+    Reading *reading = g_hash_table_lookup(columns->readings, GUINT_TO_POINTER(relation->relation));
+    if (!reading || !g_string_equal(reading->names, names)) {
+        PGresult *slots = NULL;
+        if (!agrees(columns->mapping, relation) && !(slots = read_slots(columns->mapping, error)))
+            return false;
+        reading = g_memdup2(&(Reading){g_steal_pointer(&names), slots}, sizeof(Reading));
+        g_hash_table_insert(columns->readings, GUINT_TO_POINTER(relation->relation), reading);
+    }
+    comparison->slots = reading->slots;
+    if (comparison->slots && relation->relation == columns->mapping->table->oid)
         align(comparison);
     return true;
 }
@@ -280,7 +314,7 @@ static bool check_time(const Mapping *mapping, const Field *field, const char *n
 bool wal_columns_place(WalColumns *columns, const PgoutputMessage *relation, GError **error)
 {
     Comparison comparison = {.mapping = columns->mapping, .relation = relation};
-    bool placed = compare(&comparison, error);
+    bool placed = compare(columns, &comparison, error);
     for (unsigned i = 0; placed && i < columns->fields->len; i++) {
         Field *field = columns->fields->pdata[i];
         placed = find_place(&comparison, field, error);
@@ -290,6 +324,5 @@ bool wal_columns_place(WalColumns *columns, const PgoutputMessage *relation, GEr
         if (field->role && field->role->kinds == COLUMN_MOMENT)
             placed = check_time(columns->mapping, field, relation->columns[field->place].data, error);
     }
-    PQclear(comparison.slots);
     return placed;
 }

@@ -1,12 +1,14 @@
 """Against the real Debezium: the same records from the same inserts, and the documented cutover."""
 
 import contextlib
+import datetime
 import uuid
 
 import pytest
 
 from support import Writer, captured, unique_name, wait_for
 from support.connect import Connect
+from support.shapes import adopt
 
 pytestmark = pytest.mark.soak
 
@@ -78,6 +80,34 @@ def test_the_records_are_debeziums(bare_outboxd, writer, db, kafka, connect, con
 
     assert essence(ours) == essence(theirs)
     assert len({record.partition for record in ours}) > 1
+
+
+TIMES = {"zoned": "timestamptz", "zoned3": "timestamptz(3)", "zoned0": "timestamptz(0)", "zoneless": "timestamp",
+         "zoneless3": "timestamp(3)", "day": "date"}
+
+
+@pytest.mark.parametrize("capture", ["logical", "poll"])
+def test_times_in_headers_and_the_records_timestamp_are_debeziums(bare_outboxd, writer, db, kafka, connect, capture):
+    topic = f"outbox.event.{writer.topic}"
+    columns = {**TIMES, "live": "boolean", "ip": "inet", "price": "money"}
+    db.execute(f"CREATE TABLE outbox ({captured.COLUMNS}, {', '.join(map(' '.join, columns.items()))}, PRIMARY KEY (id))")
+    db.execute(f"ALTER DATABASE {db.name} SET TimeZone = 'Asia/Tokyo'")
+    adopt(bare_outboxd, db, capture, created_column="zoneless", time_zone="UTC",
+          **{f"header.{name}": f"{{{name}}}" for name in columns})
+    bare_outboxd.transport(plugin="kafka", brokers=kafka.bootstrap, format="debezium", timestamp="created")
+    bare_outboxd.init()
+    connect.route(db, {"slot.name": db.name, "transforms.outbox.table.field.event.timestamp": "zoneless",
+                       "transforms.outbox.table.fields.additional.placement": ",".join(f"{name}:header" for name in columns)})
+    day = datetime.date.today() - datetime.timedelta(days=1)  # Retention would delete an older record.
+    moments = [f"{day} {time}+00" for time in ("10:20:30.123456", "10:20:30.12", "10:20:00")]
+    for moment in moments:
+        db.execute(f"INSERT INTO outbox VALUES (gen_random_uuid(), '{writer.topic}', 'k', 'Made', '1', "
+                   f"""{f"'{moment}', " * len(TIMES)} true, '192.0.2.1', 1234.5)""")
+    wait_for(lambda: len(kafka.read(topic)) == len(moments), "Debezium's records", 60)
+    stop_debezium(connect, db)
+    bare_outboxd.drain()
+    found = [(record.timestamp_ms, [record.headers[name] for name in columns]) for record in kafka.read(topic)]
+    assert found[len(moments):] == found[:len(moments)]
 
 
 @pytest.mark.parametrize("publication_mode", ["filtered", "all_tables"])

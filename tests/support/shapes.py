@@ -116,3 +116,8 @@ AWKWARD = Shape(
 
 SHAPES = {"aggregate": AGGREGATE, "event_key": EVENT_KEY, "serial": SERIAL, "prisma": PRISMA, "eventuate": EVENTUATE,
           "debezium": DEBEZIUM, "partitioned": PARTITIONED, "awkward": AWKWARD}
+
+
+def adopt(outboxd: Outboxd, db: Database, capture: str, table: str = "outbox", **settings: object) -> None:
+    """Adds a section for a table that is polled or captured. Slots are the cluster's, so each has its own name."""
+    outboxd.configure({f"outbox {table}": {"table": table, "capture": capture, "slot": f"{db.name}_{table}", **settings}})
