@@ -37,6 +37,11 @@ def renames(*names):
     return [f"RENAME {old} TO {new}" for old, new in zip(names[::2], names[1::2])]
 
 
+def retype(column, new_type, default):
+    return (f"ALTER {column} DROP DEFAULT, ALTER {column} TYPE {new_type} USING NULL, "
+            f"ALTER {column} SET DEFAULT '{default}'")
+
+
 def events(*ids, **changes):
     return [{**EVENT, "id": event_id, **changes} for event_id in ids]
 
@@ -79,7 +84,7 @@ SWAP = renames("aggregateid", "swap", "type", "aggregateid", "swap", "type")
     ("poll", ["DROP published_at"], ["published_column = COLUMN", "then deleted"], None, None),
     ("poll", ["DROP published_at, ADD published_at timestamptz"], ["published_column = published_at"], None, None),
     ("poll", ["DROP headers"], ["headers_column ="], {"headers_column": ""}, {"headers": {}}),
-    ("poll", ["ALTER headers DROP DEFAULT, ALTER headers TYPE text[] USING NULL"], ["headers_column ="], None, None),
+    ("poll", [retype("headers", "text[]", "{}")], ["headers_column ="], None, None),
     ("poll", ["ADD key text"], ["key_column = aggregateid", "key_column = key"], {"key_column": "aggregateid"}, {}),
     ("poll", ["ADD topic text"], ["topic = {aggregatetype}", "topic = {topic}"], {"topic": "{aggregatetype}"}, {}),
     ("poll", ["ADD event_id serial UNIQUE"], ["id_column = id", "id_column = event_id"], {"id_column": "id"}, {}),
@@ -135,9 +140,8 @@ def test_the_wal_is_read_through_renames_and_new_types(outboxd, db, running):
     db.execute("CREATE DOMAIN blob AS bytea")
     begin(outboxd, db, "logical", **{"header.s": "{spare}"})
     relay = running and start_capturing(outboxd)
-    migrate(db, "a", "ALTER payload DROP DEFAULT, ALTER payload TYPE blob USING NULL, ALTER payload SET DEFAULT 'p'", "b",
-            "ALTER aggregateid DROP DEFAULT, ALTER aggregateid TYPE bytea USING NULL, ALTER aggregateid SET DEFAULT 'k'", "c",
-            r"ALTER payload TYPE text, ALTER payload SET DEFAULT '\x70'", "d", "ALTER payload SET DEFAULT 'p'",
+    migrate(db, "a", retype("payload", "blob", "p"), "b", retype("aggregateid", "bytea", "k"), "c",
+            retype("payload", "text", r"\x70"), "d", "ALTER payload SET DEFAULT 'p'",
             *renames("type", "t1", "headers", "h1", "spare", "s1"), "e", "DROP published_at",
             *renames("t1", "t2", "h1", "h2", "s1", "spare"), "f")
     db.execute("DROP DOMAIN blob")
@@ -151,7 +155,8 @@ def test_the_wal_is_read_through_renames_and_new_types(outboxd, db, running):
 
 
 @pytest.mark.parametrize("steps, complaint, settings, changes", [
-    (["DROP headers, ADD note jsonb DEFAULT '{\"secret\": 1}'"], "no column headers", {"headers_column": ""}, {"headers": {}}),
+    (["DROP headers, ADD note jsonb DEFAULT '{\"secret\": 1}'"], "no column headers", {"headers_column": ""},
+     {"headers": {}}),
     (["DROP type"], "no column type", {"type_column": ""}, {"type": None}),
     (SWAP, "`key_column = ...`", {"key_column": "aggregateid", "type_column": "type"}, {"key": "Made", "type": "k"}),
     (["ADD available_at timestamptz"], "new column available_at", {}, {}),
@@ -189,6 +194,16 @@ def test_a_named_column_is_found_in_the_wal_under_its_old_name(outboxd, db):
     adopt(outboxd, db, "logical", topic="{channel}", key_column="entity")
     outboxd.drain()
     assert arrived(outboxd) == events("a", "b", topic="spare")
+
+
+def test_a_partitioned_table_is_followed_whatever_its_partitions_numbers(outboxd, db):
+    db.execute(f"""DROP TABLE outbox; {TABLE} PARTITION BY HASH (id); ALTER TABLE outbox DROP spare;
+                   CREATE TABLE part PARTITION OF outbox FOR VALUES WITH (MODULUS 1, REMAINDER 0)""")
+    begin(outboxd, db, "logical")
+    relay = start_capturing(outboxd)
+    migrate(db, "a", *renames("payload", "doc", "headers", "meta"), "b")
+    wait_for_events(outboxd, relay, 2)
+    assert arrived(outboxd) == events("a", "b")
 
 
 def test_a_publication_that_leaves_out_the_headers_is_no_table_without_them(outboxd, db):

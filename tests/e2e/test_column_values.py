@@ -113,7 +113,8 @@ def test_every_type_has_one_spelling_in_headers_and_debeziums_consumers_get_thei
 def test_ids_keys_types_and_topics_are_spelled_as_headers_are(outboxd, db, values):
     tables = {f"{capture}{n}": (capture, value) for n, value in enumerate(values) for capture in ("poll", "logical")}
     for table, (capture, value) in tables.items():
-        db.execute(f"CREATE TABLE {table} (c {value[0]}, payload text); INSERT INTO {table} VALUES ('{value[1]}', '{table}')")
+        db.execute(f"CREATE TABLE {table} (c {value[0]}, payload text)")
+        db.execute(f"INSERT INTO {table} VALUES ('{value[1]}', '{table}')")
         adopt(outboxd, db, capture, table, id_column="c", key_column="c", type_column="c", topic="{c}")
     outboxd.init()
     for table, (_, value) in tables.items():
@@ -139,12 +140,14 @@ def test_a_bytea_key_is_its_bytes(outboxd, db):
                    "2026-10-25 02:30:00.000001": "2026-10-25T01:30:00.000001Z",  # and repeat this one.
                    "2026-10-25 01:30:00.000001": "2026-10-24T23:30:00.000001Z"}),
     ("bigint", {"1772360430": "2026-03-01T10:20:30", "1772360430123": "2026-03-01T10:20:30.123",
-                "1772360430123456": "2026-03-01T10:20:30.123456Z", "1772360430123456789": "2026-03-01T10:20:30.123456Z"}),
+                "1772360430123456": "2026-03-01T10:20:30.123456Z",
+                "1772360430123456789": "2026-03-01T10:20:30.123456Z"}),
 ])
 def test_a_named_created_column_is_the_events_time(outboxd, db, column_type, moments):
     outboxd.transport(format="cloudevents")
     relay_on_each_path(outboxd, db, ["id text", f"at {column_type}"], [[f"'{given}'"] * 2 for given in moments],
-                       topic="t", created_column="at", time_zone="Europe/Berlin" if column_type == "timestamp" else None)
+                       topic="t", created_column="at",
+                       time_zone="Europe/Berlin" if column_type == "timestamp" else None)
     for path, events in by_path(outboxd).items():
         times = {event["id"]: value[:len(moments[event["id"]])] for event in events
                  for name, value in event["headers"].items() if name.endswith("time")}

@@ -90,14 +90,15 @@ TIMES = {"zoned": "timestamptz", "zoned3": "timestamptz(3)", "zoned0": "timestam
 def test_times_in_headers_and_the_records_timestamp_are_debeziums(bare_outboxd, writer, db, kafka, connect, capture):
     topic = f"outbox.event.{writer.topic}"
     columns = {**TIMES, "live": "boolean", "ip": "inet", "price": "money"}
-    db.execute(f"CREATE TABLE outbox ({captured.COLUMNS}, {', '.join(map(' '.join, columns.items()))}, PRIMARY KEY (id))")
+    db.execute(f"{captured.TABLE}; ALTER TABLE outbox " + ", ".join(f"ADD {name} {columns[name]}" for name in columns))
     db.execute(f"ALTER DATABASE {db.name} SET TimeZone = 'Asia/Tokyo'")
     adopt(bare_outboxd, db, capture, created_column="zoneless", time_zone="UTC",
           **{f"header.{name}": f"{{{name}}}" for name in columns})
     bare_outboxd.transport(plugin="kafka", brokers=kafka.bootstrap, format="debezium", timestamp="created")
     bare_outboxd.init()
+    placement = ",".join(f"{name}:header" for name in columns)
     connect.route(db, {"slot.name": db.name, "transforms.outbox.table.field.event.timestamp": "zoneless",
-                       "transforms.outbox.table.fields.additional.placement": ",".join(f"{name}:header" for name in columns)})
+                       "transforms.outbox.table.fields.additional.placement": placement})
     day = datetime.date.today() - datetime.timedelta(days=1)  # Retention would delete an older record.
     moments = [f"{day} {time}+00" for time in ("10:20:30.123456", "10:20:30.12", "10:20:00")]
     for moment in moments:

@@ -46,7 +46,8 @@ def waits(db, outboxd, destination, count):
 ], ids=["usual", "count", "retry_count", "named"])
 def test_a_row_waits_until_it_is_due(outboxd, db, destination, capture, column, value, settings):
     set_zone(db, "UTC")
-    db.execute(f"CREATE TABLE outbox ({COLUMNS}, {column}); INSERT INTO outbox VALUES ('old', 't', 'a', '', {value.format(5)})")
+    db.execute(f"CREATE TABLE outbox ({COLUMNS}, {column})")
+    db.execute(f"INSERT INTO outbox VALUES ('old', 't', 'a', '', {value.format(5)})")
     adopt(outboxd, db, capture, **settings)
     outboxd.init()
     db.execute(f"INSERT INTO outbox VALUES ('new', 't', 'b', '', {value.format(720)}), "
@@ -88,7 +89,7 @@ def test_a_failure_is_written_to_the_retry_column_and_never_to_the_due_time(outb
     outboxd.init()
     db.execute("INSERT INTO outbox VALUES ('a')")
     outboxd.drain()
-    assert db.rows("SELECT available_at = '2020-01-01 00:00Z', next_attempt_at > available_at FROM outbox") == [(True, True)]
+    assert db.value("SELECT available_at = '2020-01-01 00:00Z' AND next_attempt_at > available_at FROM outbox")
     report = outboxd.run("check").stdout
     assert "due: available_at" in report and "ignored columns: tenant, note\n" in report
 
@@ -100,7 +101,8 @@ def test_a_waiting_row_can_be_put_off_and_brought_forward(outboxd, db, destinati
     db.execute("INSERT INTO outbox (id, available_at) VALUES ('a', now() + interval '1 h'), ('due', NULL)")
     assert waits(db, outboxd, destination, 1) == {"a": 1}
     # As if the hour had passed, after the application changed its mind.
-    db.execute("UPDATE outbox SET available_at = now() + interval '9 h'; UPDATE outboxd.parked SET next_attempt_at = now()")
+    db.execute("UPDATE outbox SET available_at = now() + interval '9 h'")
+    db.execute("UPDATE outboxd.parked SET next_attempt_at = now()")
     outboxd.start()
     wait_for(lambda: db.count("outboxd.parked WHERE next_attempt_at > now() + interval '8 h'"), "the new wait")
     assert destination.ids() == ["due"]
@@ -160,8 +162,9 @@ def test_a_zone_must_be_named(outboxd, db, destination, zone):
     assert "such as Europe/Istanbul" in outboxd.run("init", "--yes", expect=2).stderr
 
 
-@pytest.mark.parametrize("marks", [{}, {"pending_when": '"sentAt" IS NULL', "set_published": "key = 'x', \"sentAt\" = NOW()"}],
-                         ids=["found", "users_own"])
+@pytest.mark.parametrize("marks", [
+    {}, {"pending_when": '"sentAt" IS NULL', "set_published": "key = 'x', \"sentAt\" = NOW()"}],
+    ids=["found", "users_own"])
 def test_ages_stamps_and_cleanup_follow_the_stated_zone(outboxd, db, destination, marks):
     set_zone(db, "Asia/Tokyo")
     db.execute(f'CREATE TABLE outbox ({COLUMNS}, created_at timestamp, "sentAt" timestamp, next_attempt_at timestamp)')
@@ -171,7 +174,7 @@ def test_ages_stamps_and_cleanup_follow_the_stated_zone(outboxd, db, destination
                    ('kept', NULL, {UTC_NOW} - interval '1 h'), ('expired', NULL, {UTC_NOW} - interval '3 h')""")
     assert round(outboxd.status()["oldest_pending_seconds"] / 3600) == 1
     outboxd.start()
-    wait_for(lambda: not db.count("""outbox WHERE id = 'expired' OR "sentAt" IS NULL"""), "the delivery and the cleanup")
+    wait_for(lambda: not db.count("""outbox WHERE id = 'expired' OR "sentAt" IS NULL"""), "delivery and cleanup")
     assert db.rows("SELECT id FROM outbox ORDER BY id") == [("a",), ("kept",)]
     [lags] = db.rows(f"""SELECT {UTC_NOW} - "sentAt", {UTC_NOW} - next_attempt_at FROM outbox WHERE id = 'a'""")
     assert all(abs(lag) < datetime.timedelta(minutes=30) for lag in lags)

@@ -120,4 +120,5 @@ SHAPES = {"aggregate": AGGREGATE, "event_key": EVENT_KEY, "serial": SERIAL, "pri
 
 def adopt(outboxd: Outboxd, db: Database, capture: str, table: str = "outbox", **settings: object) -> None:
     """Adds a section for a table that is polled or captured. Slots are the cluster's, so each has its own name."""
-    outboxd.configure({f"outbox {table}": {"table": table, "capture": capture, "slot": f"{db.name}_{table}", **settings}})
+    section: dict[str, object] = {"table": table, "capture": capture, "slot": f"{db.name}_{table}", **settings}
+    outboxd.configure({f"outbox {table}": section})
