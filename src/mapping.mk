@@ -13,6 +13,7 @@ SQL_FILES += src/store/sql/capture/existing.sql
 SQL_FILES += src/store/sql/adopted/column_slots.sql
 SQL_FILES += src/store/sql/adopted/merged_headers.sql
 SQL_FILES += src/store/sql/adopted/record_place.sql
+SQL_FILES += src/store/sql/adopted/record_read.sql
 SQL_FILES += src/store/sql/adopted/record_write.sql
 SQL_FILES += src/store/sql/adopted/session_zone.sql
 SQL_FILES += src/store/sql/adopted/table.sql

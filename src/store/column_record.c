@@ -27,7 +27,7 @@ static bool read_stored(ColumnRecord *record, Db *db, GError **error)
         return place != NULL;
     json_object_set_new(record->present, "table", json_sprintf("%s/%u", result_text(place, 0, 0), table->oid));
     g_autoptr(PGresult) row =
-        db_query(db, "SELECT mapping FROM outboxd.origin WHERE outbox = $1", TEXT_PARAMS(table->name), error);
+        db_query(db, sql_adopted_record_read, TEXT_PARAMS(table->name, member_text(record->present, "table")), error);
     if (row && PQntuples(row))
         record->stored = json_loads(PQgetvalue(row, 0, 0), 0, NULL);
     return row != NULL;
@@ -68,8 +68,6 @@ ColumnRecord *column_record_read(Db *db, const Table *table, GError **error)
 
 bool column_record_write(const ColumnRecord *record, Db *db, GError **error)
 {
-    if (json_equal(record->stored, record->present))
-        return true;
     char *text = json_dumps(record->present, JSON_COMPACT);
     bool written = db_execute(db, sql_adopted_record_write, TEXT_PARAMS(record->table->name, text), error);
     free(text);

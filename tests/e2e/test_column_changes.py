@@ -119,6 +119,14 @@ def test_a_relay_records_the_mapping_too_and_a_removed_line_asks_for_the_usual_n
     assert arrived(outboxd) == events("a", "b")
 
 
+def test_a_renamed_table_keeps_its_record(outboxd, db):
+    begin(outboxd, db, "poll")
+    migrate(db, "a", "RENAME aggregateid TO entity", "RENAME TO events")
+    outboxd.configure({"outbox outbox": {"table": "events"}})
+    outboxd.drain()
+    assert arrived(outboxd) == events("a")
+
+
 def test_a_restored_dump_numbers_its_columns_anew_and_is_compared_by_name(outboxd, db, postgres):
     migrate(db, "DROP spare")
     begin(outboxd, db, "poll")
