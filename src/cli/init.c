@@ -196,7 +196,7 @@ static bool install(Cli *cli, const InitOptions *options, const Plan *plan, GErr
 {
     return get_consent(plan, options, error) && install_schema(cli, error) &&
            prepare_tables(cli, options, plan, error) && grant(cli, options, plan, error) &&
-           capture_init(cli, options->url, options->relays, error);
+           capture_init(cli, options->url, options->relays, error) && mappings_record(cli->db, cli->config, error);
 }
 
 bool command_init(Cli *cli, GError **error)

@@ -1,8 +1,11 @@
 #include "daemon/loader.h"
 
+#include "store/marking.h"
+
 static bool run(void *owner, Db *db, GError **error)
 {
-    return setup_resolve(((Loader *)owner)->setup, db, error);
+    Setup *setup = ((Loader *)owner)->setup;
+    return setup_resolve(setup, db, error) && mappings_record(db, setup->config, error);
 }
 
 static void on_resolved(void *owner, const GError *error)

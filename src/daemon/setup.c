@@ -90,6 +90,7 @@ static bool share_forms(const Setup *setup, const GPtrArray *captures, Outbox *s
                                     "nullability of key and payload; set `capture = poll` for this one");
         }
         spool->forms = mapping_forms(mapping);
+        spool->has_retry_columns |= mapping->sql.due_at != NULL;
     }
     return true;
 }

@@ -20,6 +20,8 @@ static const OutboxShape native_shape = {
     .created_at = "e.created_at",
     .birth = "extract(epoch FROM e.created_at)",
     .has_unique_numbers = true,
+    .next_attempt_at = "e.foreign_due_at",
+    .scheduled_at = "e.foreign_due_at",
     .set_payload =
         "(payload, payload_bytes) = (SELECT as_text, CASE WHEN as_text IS NULL THEN outboxd_payload END FROM "
         "outboxd.text_or_null(CASE WHEN e.payload_bytes IS NULL THEN outboxd_payload END) AS as_text)",
@@ -61,8 +63,8 @@ Outbox *outbox_new(const Section *section, const OutboxShape *shape)
     *outbox = (Outbox){.name = g_strdup(section ? section->name : NATIVE_OUTBOX_NAME),
                        .table = g_strdup(shape->table),
                        .section = section,
-                       .has_retry_columns = shape->attempts || shape->next_attempt_at,
                        .has_unique_numbers = shape->has_unique_numbers,
+                       .has_retry_columns = section && (shape->attempts || shape->next_attempt_at),
                        .forms = shape->forms,
                        .fragments = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free)};
     define(outbox, "table", shape->table, NULL);
@@ -79,6 +81,7 @@ Outbox *outbox_new(const Section *section, const OutboxShape *shape)
     define(outbox, "headers", shape->headers, "NULL::text");
     define(outbox, "created_at", shape->created_at, "NULL::timestamptz");
     define(outbox, "next_attempt_at", shape->next_attempt_at, "NULL::timestamptz");
+    define(outbox, "scheduled_at", shape->scheduled_at, "NULL::timestamptz");
     define(outbox, "attempts", shape->attempts, "NULL::integer");
     define(outbox, "pending", shape->pending, "true");
     define(outbox, "set_published", shape->set_published, NULL);

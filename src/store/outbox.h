@@ -19,6 +19,7 @@ typedef struct {
     const char *key_is_hex;                     /* boolean: the key spells a bytea, as \x and hex digits */
     const char *payload_bytes;                  /* bytea */
     const char *created_at, *next_attempt_at;   /* timestamptz */
+    const char *scheduled_at;                   /* timestamptz: the event is not late before then */
     const char *attempts;                       /* integer */
     const char *pending;                        /* boolean */
     const char *set_published;                  /* Assignments; without them, delivered rows are deleted. */

@@ -60,7 +60,8 @@ static void add_census_row(json_t *counts, const PGresult *census, int row)
 static bool count_outbox(const Desk *desk, const Outbox *outbox, json_t *status, GError **error)
 {
     g_autofree char *whole = sql_fill(sql_operator_census, NULL, "counted",
-                                      "{seq} AS seq, {topic} AS topic, {created_at} AS created_at, "
+                                      "{seq} AS seq, {topic} AS topic, "
+                                      "greatest({created_at}, {scheduled_at}) AS created_at, "
                                       "{transport_name} AS transport, {state} AS state",
                                       NULL);
     g_autofree char *sql = desk_fill(desk, outbox, whole, NULL);

@@ -13,7 +13,7 @@ COPY (SELECT r.*, {doubt_of_p}, p.may_have_arrived OR {looks_up} AND p.is_replay
              p.failed_before, p.needs_token, p.class = 'rejected' AND NOT p.is_replay
       FROM outboxd.parked p, LATERAL (
           SELECT {row}, p.attempts, CASE WHEN {next_attempt_at} > now() + interval '1s'
-                                          AND (p.class <> 'deferred' OR p.attempts = 0) THEN {wait} END
+                                          AND (p.class <> 'deferred' OR p.attempts = 0 OR {scheduled_at} > now()) THEN {wait} END
           FROM {table} e WHERE {is_parked_row} AND {pending} AND coalesce({routed}, false) OFFSET 0) r
       WHERE p.outbox = {outbox} AND p.state = 'waiting' AND p.next_attempt_at <= now() AND {mine}
         AND ({with_charged} OR NOT p.needs_token) AND NOT coalesce(p.seq = ANY ({in_hand}), false)
