@@ -74,17 +74,14 @@ static bool check_settings(const Capture *capture, const GPtrArray *captures, GE
     return true;
 }
 
-static bool read_relation(Db *db, Capture *capture, GError **error)
+static bool check_columns(Db *db, const Capture *capture, GError **error)
 {
     const Mapping *mapping = capture->mapping;
-    g_autoptr(PGresult) rows =
-        capture_query(db, capture,
-                      "SELECT attrelid, attname FROM pg_attribute "
-                      "WHERE attrelid = {source}::regclass AND (attgenerated <> '' OR attnum < 0)",
-                      NULL, error);
+    g_autoptr(PGresult) rows = capture_query(
+        db, capture, "SELECT attname FROM pg_attribute WHERE attrelid = {source}::regclass AND attgenerated <> ''",
+        NULL, error);
     for (int row = 0; rows && row < PQntuples(rows); row++) {
-        capture->relation = result_int(rows, row, 0, 0);
-        const TableColumn *column = table_column(mapping->table, result_text(rows, row, 1));
+        const TableColumn *column = table_column(mapping->table, result_text(rows, row, 0));
         if (column && column != mapping->created_at && g_ptr_array_find(mapping->used, column, NULL))
             return section_fail(mapping->table->section, NULL, error,
                                 "the column %s is generated, so logical capture cannot see it; name another",
@@ -105,7 +102,7 @@ GPtrArray *captures_resolve(Db *db, const Config *config, GError **error)
             return NULL;
         Capture *capture = capture_new(section, mapping);
         g_ptr_array_add(captures, capture);
-        if (!check_settings(capture, captures, error) || !read_relation(db, capture, error))
+        if (!check_settings(capture, captures, error) || !check_columns(db, capture, error))
             return NULL;
     }
     return g_steal_pointer(&captures);
@@ -149,7 +146,7 @@ PGresult *capture_query(Db *db, const Capture *capture, const char *sql, const P
     return db_query(db, filled, params, error);
 }
 
-bool capture_inspect(Db *db, const Capture *capture, CaptureState *state, GError **error)
+static bool inspect(Db *db, const Capture *capture, bool streams, CaptureState *state, GError **error)
 {
     enum {
         FAULT,
@@ -163,7 +160,8 @@ bool capture_inspect(Db *db, const Capture *capture, CaptureState *state, GError
         MAY_REPLICATE,
         ROLE
     };
-    g_autoptr(PGresult) row = capture_query(db, capture, sql_capture_inspect, NULL, error);
+    g_autoptr(PGresult) row =
+        capture_query(db, capture, sql_capture_inspect, TEXT_PARAMS(streams ? "true" : "false"), error);
     if (!row)
         return false;
     if (result_text(row, 0, FAULT))
@@ -178,4 +176,37 @@ bool capture_inspect(Db *db, const Capture *capture, CaptureState *state, GError
     return result_bool(row, 0, MAY_REPLICATE) ||
            fail(error, ERROR_DENIED, "[outbox %s]: capture = logical needs `ALTER ROLE %s REPLICATION`", capture->name,
                 result_text(row, 0, ROLE));
+}
+
+bool capture_inspect(Db *db, const Capture *capture, CaptureState *state, GError **error)
+{
+    return inspect(db, capture, false, state, error);
+}
+
+bool capture_verify(Db *db, const Capture *capture, CaptureState *state, GError **error)
+{
+    return inspect(db, capture, true, state, error);
+}
+
+void capture_record_error(Db *db, const Capture *capture, const GError *error)
+{
+    g_autofree char *message = g_utf8_make_valid(error->message, -1);
+    PQclear(capture_query(db, capture, "UPDATE outboxd.capture SET last_error = $1 WHERE slot = {slot}",
+                          TEXT_PARAMS(message), NULL));
+}
+
+static bool lift_timeouts(Db *db, const char *is_local, GError **error)
+{
+    g_autofree char *sql = sql_fill(sql_capture_no_timeouts, NULL, "local", is_local, NULL);
+    return db_script(db, sql, error);
+}
+
+bool capture_prepare_wire(Db *wire, GError **error)
+{
+    return db_script(wire, "SET search_path = " OWN_SEARCH_PATH, error) && lift_timeouts(wire, "false", error);
+}
+
+bool capture_lift_timeouts(Db *db, GError **error)
+{
+    return lift_timeouts(db, "true", error);
 }

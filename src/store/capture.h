@@ -1,5 +1,5 @@
 /* A table with `capture = logical`. Its inserts are copied from the WAL into outboxd.outbox, the spool, and are
- * delivered from there like any other event. See sql/schema/capture.sql. */
+ * delivered from there like any other event. See sql/schema/capture.sql and v2_capture.sql. */
 #pragma once
 
 #include "store/mapping.h"
@@ -11,7 +11,6 @@ typedef struct {
     Mapping *mapping;
     char *slot; /* Needs no escaping. */
     char *publication;
-    uint32_t relation;
     /* For sql_fill. {name}, {slot}, {publication} and {source} are literals; {publication_name} and {table}, names. */
     GHashTable *fragments;
 } Capture;
@@ -35,6 +34,14 @@ void captures_append_sql(GString *sql, const GPtrArray *captures, char *const *r
 
 /* Fails with ERROR_SCHEMA if capturing would lose events, and with ERROR_DENIED if the role may not replicate. */
 bool capture_inspect(Db *db, const Capture *capture, CaptureState *state, GError **error);
+/* Likewise for the relay that streams, which also records the table's and the publication's identity. */
+bool capture_verify(Db *db, const Capture *capture, CaptureState *state, GError **error);
+/* Leaves the reason why the stream cannot go on for `status`, until a relay takes it up again. */
+void capture_record_error(Db *db, const Capture *capture, const GError *error);
+/* Lifts the role's timeouts from a replication connection, and confines its search path. */
+bool capture_prepare_wire(Db *wire, GError **error);
+/* Lifts the role's timeouts from the transaction that is open. */
+bool capture_lift_timeouts(Db *db, GError **error);
 /* Appends lines for people. */
 void capture_describe(const Capture *capture, GString *text);
 /* One statement, filled from the capture's fragments. */

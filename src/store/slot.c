@@ -1,13 +1,11 @@
 /* A new slot comes with a snapshot that shows exactly the rows which it will not stream. They are spooled in the
- * transaction that sets the first position, so an interrupted beginning leaves a row with none, and is done again. */
+ * transaction that sets the first position, so an interrupted beginning leaves a row with none, and is done again.
+ * The ordinary connection is closed during each wait: it may be a pooler's, whose idle timeouts cannot be lifted. */
 #include "store/slot.h"
 
 #include "store/marking.h"
 #include "store/sql_text.h"
 
-#define REGISTER                                                                                                       \
-    "INSERT INTO outboxd.capture (slot, name, source, publication, lsn) "                                              \
-    "VALUES ({slot}, {name}, {source}, {publication}, $1) ON CONFLICT (slot) DO UPDATE SET lsn = excluded.lsn"
 #define DROP_SLOT "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1"
 
 static const Section *section_of(const Capture *capture)
@@ -78,17 +76,32 @@ static char *existing_rows_sql(Db *db, const Capture *capture, GError **error)
                     or_null(mapping->sql.created_at), "pending", pending, "order", order, NULL);
 }
 
+/* In the transaction that is open, which it commits. */
+static bool spool_existing(Db *db, const Capture *capture, const char *existing, const char *position, GError **error)
+{
+    if (!capture_lift_timeouts(db, error) || !db_script(db, existing, error))
+        return false;
+    g_autoptr(PGresult) rewritten = *existing ? capture_query(db, capture, sql_capture_rewritten, NULL, error) : NULL;
+    if (PQntuples(rewritten))
+        return fail(error, ERROR_BUSY,
+                    "[outbox %s]: %s was rewritten while its slot was created; run `outboxd init` again", capture->name,
+                    capture->mapping->table->name);
+    return (rewritten || !*existing) && execute(db, capture, sql_capture_register, TEXT_PARAMS(position), error) &&
+           db_commit(db, error);
+}
+
 static bool create_slot(Db *db, Db *wire, const Capture *capture, GError **error)
 {
     g_autofree char *existing = existing_rows_sql(db, capture, error);
     if (!existing || !db_execute(db, DROP_SLOT, TEXT_PARAMS(capture->slot), error) ||
-        !execute(db, capture, REGISTER, TEXT_PARAMS(NULL), error))
+        !execute(db, capture, sql_capture_register, TEXT_PARAMS(NULL), error))
         return false;
+    db_disconnect(db);
     g_autofree char *command =
         g_strdup_printf("CREATE_REPLICATION_SLOT \"%s\" LOGICAL pgoutput EXPORT_SNAPSHOT", capture->slot);
     g_autoptr(PGresult) slot = db_ask(wire, command, error);
-    return slot && db_begin_at_snapshot(db, result_text(slot, 0, 2), error) && db_script(db, existing, error) &&
-           execute(db, capture, REGISTER, TEXT_PARAMS(result_text(slot, 0, 1)), error) && db_commit(db, error);
+    return slot && db_begin_at_snapshot(db, result_text(slot, 0, 2), error) &&
+           spool_existing(db, capture, existing, result_text(slot, 0, 1), error);
 }
 
 /* Nothing tells which of the table's rows the slot's last reader has sent, so the user must say. */
@@ -107,15 +120,16 @@ static bool take_over_slot(Db *db, const Capture *capture, const CaptureState *s
         return true;
     g_autofree char *position = g_strdup_printf(LSN_FORMAT, LSN_PARTS(state->confirmed));
     g_autofree char *existing = is_told ? existing_rows_sql(db, capture, error) : g_strdup("");
-    return existing && db_begin(db, error) && db_script(db, existing, error) &&
-           execute(db, capture, REGISTER, TEXT_PARAMS(position), error) && db_commit(db, error);
+    return existing && db_begin(db, error) && spool_existing(db, capture, existing, position, error);
 }
 
 static bool begin_alone(Db *db, Db *wire, const Capture *capture, CaptureState *state, GError **error)
 {
     g_autofree char *lock =
         sql_fill("SELECT pg_advisory_lock(hashtextextended({slot}, 1869968482))", capture->fragments, NULL);
-    if (!db_script(wire, lock, error) || !capture_inspect(db, capture, state, error))
+    db_disconnect(db);
+    if (!capture_prepare_wire(wire, error) || !db_script(wire, lock, error) ||
+        !capture_inspect(db, capture, state, error))
         return false;
     if (state->position)
         return true;

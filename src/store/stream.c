@@ -2,15 +2,20 @@
  *
  * The server streams only committed transactions, in commit order, so a batch may end anywhere, even inside one: after
  * a restart that transaction comes again, and its first `inserts` rows are skipped. Progress through WAL that holds no
- * events is stored before it is confirmed too, so a slot that is ahead of the stored position always means a gap. */
+ * events is stored before it is confirmed too, so a slot that is ahead of the stored position always means a gap.
+ *
+ * The server describes the table again after any change to it or to its publication. The catalog is then checked before
+ * anything more is stored, so that events from after a gap do not overtake those in it. */
 #include "store/stream.h"
 
+#include "store/relations.h"
 #include "store/slot.h"
 #include "store/spool.h"
 #include "store/sql_text.h"
 
 #include <poll.h>
 
+#define UNDEFINED_OBJECT "42704"
 #define CHECK_INTERVAL (3 * SECOND) /* Also how often an idle position is stored. */
 #define IDLE_STATUS_INTERVAL SECOND
 #define BUSY_STATUS_INTERVAL (100 * MILLISECOND)
@@ -43,11 +48,13 @@ struct Stream {
     bool awaits_standbys;
     Lsn candidate, candidate_committed_at;
 
-    uint32_t relation;
+    Relations *relations;
+    uint32_t relation; /* The one that the spool expects. */
     bool in_transaction;
     int64_t inserts_seen, committed_at;
 
     bool is_dry, is_behind, is_busy, owes_reply;
+    bool must_check; /* Before the next store. */
     Micros silence_limit, heard_at, status_at, check_at, gathering_since, period_ends_at;
     unsigned wakes;
 };
@@ -58,22 +65,16 @@ static void set_position(Stream *stream, Lsn lsn)
         stream->read = (Position){lsn, 0};
 }
 
-/* The name finds a table that was replaced; the id, one that was renamed. */
-static void on_relation(Stream *stream, const PgoutputMessage *message)
-{
-    const Table *table = stream->capture->mapping->table;
-    g_autofree char *quoted = sql_quote_name(message->schema);
-    bool has_our_name = g_str_equal(message->table, table->bare_name) &&
-                        (g_str_equal(message->schema, table->schema) || g_str_equal(quoted, table->schema));
-    if (!has_our_name && message->relation != stream->capture->relation)
-        return;
-    stream->relation = message->relation;
-    spool_describe(stream->spool, message);
-}
-
 static bool on_insert(Stream *stream, const PgoutputMessage *message, GError **error)
 {
-    if (message->relation != stream->relation || ++stream->inserts_seen <= stream->read.inserts)
+    if (message->relation != stream->relation) {
+        const PgoutputMessage *relation = relations_find(stream->relations, message->relation);
+        if (!relation)
+            return true;
+        spool_describe(stream->spool, relation);
+        stream->relation = message->relation;
+    }
+    if (++stream->inserts_seen <= stream->read.inserts)
         return true;
     if (!spool_add(stream->spool, message, stream->committed_at, error))
         return false;
@@ -81,7 +82,7 @@ static bool on_insert(Stream *stream, const PgoutputMessage *message, GError **e
     return true;
 }
 
-static bool on_message(Stream *stream, const PgoutputMessage *message, GError **error)
+static bool on_message(Stream *stream, const PgoutputMessage *message, outboxd_bytes bytes, GError **error)
 {
     stream->is_busy |= message->kind != PGOUTPUT_KEEPALIVE;
     switch (message->kind) {
@@ -104,7 +105,10 @@ static bool on_message(Stream *stream, const PgoutputMessage *message, GError **
         set_position(stream, message->lsn);
         return true;
     case PGOUTPUT_RELATION:
-        on_relation(stream, message);
+        if (relations_note(stream->relations, message, bytes)) {
+            stream->relation = 0;
+            stream->must_check = true;
+        }
         return true;
     case PGOUTPUT_INSERT:
         return on_insert(stream, message, error);
@@ -116,6 +120,13 @@ static bool on_message(Stream *stream, const PgoutputMessage *message, GError **
 static bool fail_as_ended(Stream *stream, GError **error)
 {
     g_autoptr(PGresult) result = PQgetResult(stream->connection);
+    /* Before PostgreSQL 18, a slot never gets past WAL from a time when its publication was missing. */
+    if (g_strcmp0(PQresultErrorField(result, PG_DIAG_SQLSTATE), UNDEFINED_OBJECT) == 0)
+        return fail(error, ERROR_SCHEMA,
+                    "[outbox %s]: PostgreSQL cannot decode the WAL after position " LSN_FORMAT " (%s), which leaves a "
+                    "gap; to start afresh, run `outboxd capture remove %s`, then `outboxd init`",
+                    stream->capture->name, LSN_PARTS(stream->read.lsn),
+                    PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY), stream->capture->name);
     return db_check(stream->wire, result, error) && fail(error, ERROR_UNREACHABLE, "PostgreSQL ended the stream");
 }
 
@@ -136,7 +147,7 @@ static bool gulp(Stream *stream, bool *heard, GError **error)
             break;
         *heard = true;
         bool understood = pgoutput_parse(bytes, (size_t)size, &stream->message)
-                              ? on_message(stream, &stream->message, error)
+                              ? on_message(stream, &stream->message, (outboxd_bytes){bytes, (size_t)size}, error)
                               : fail(error, ERROR_FAILED, "PostgreSQL streamed a malformed message");
         PQfreemem(bytes);
         if (!understood)
@@ -189,7 +200,8 @@ static bool check(Stream *stream, Micros now, GError **error)
 {
     CaptureState state;
     stream->check_at = now + CHECK_INTERVAL;
-    if (!capture_inspect(stream->db, stream->capture, &state, error))
+    stream->must_check = false;
+    if (!capture_verify(stream->db, stream->capture, &state, error))
         return false;
     stream->awaits_standbys = state.awaits_standbys;
     return check_silence(stream, now, error);
@@ -224,13 +236,27 @@ static bool wait_for_server(Stream *stream, int wake_fd)
     return poll(watched, 2, (int)(MAX(until - now, 0) / MILLISECOND) + 1) > 0 && watched[1].revents;
 }
 
+/* The rows before a change of columns need the present mapping, so they are stored; those after it need the next.
+ * A gap that the catalog shows is the better explanation. */
+static void give_up(Stream *stream, GError **error)
+{
+    g_autoptr(GError) fault = NULL;
+    if (check(stream, clock_now(), &fault))
+        store(stream, NULL);
+    if (error_is(fault, ERROR_SCHEMA)) {
+        g_clear_error(error);
+        g_propagate_error(error, g_steal_pointer(&fault));
+    } else {
+        capture_record_error(stream->db, stream->capture, *error);
+    }
+}
+
 bool stream_advance(Stream *stream, int wake_fd, Lsn goal, bool *spooled, GError **error)
 {
     bool heard = stream->is_dry && wait_for_server(stream, wake_fd);
     if (!gulp(stream, &heard, error)) {
-        /* The rows before a change of columns need the present mapping; those after it, the next. */
         if (error_is(*error, ERROR_SCHEMA))
-            store(stream, NULL);
+            give_up(stream, error);
         return false;
     }
     Micros now = clock_now();
@@ -240,7 +266,7 @@ bool stream_advance(Stream *stream, int wake_fd, Lsn goal, bool *spooled, GError
         stream->gathering_since = MIN(stream->gathering_since, now);
 
     /* A server that shuts down asks for replies until all is confirmed. Storing fails by then, and we hang up. */
-    bool checks = now >= stream->check_at;
+    bool checks = stream->must_check || now >= stream->check_at;
     bool reaches_goal = stream->stored.lsn < goal && stream->read.lsn >= goal;
     if (checks && !check(stream, now, error))
         return false;
@@ -256,7 +282,7 @@ static bool free_slot(Stream *stream, const char *relay_id, CaptureState *state,
 {
     g_autoptr(PGresult) evicted =
         capture_query(stream->db, stream->capture, sql_capture_evict, TEXT_PARAMS(relay_id), error);
-    if (!evicted || !capture_inspect(stream->db, stream->capture, state, error))
+    if (!evicted || !capture_verify(stream->db, stream->capture, state, error))
         return false;
     return !state->reader || fail(error, ERROR_FAILED, "the slot %s is in use by the server process %d",
                                   stream->capture->slot, (int)state->reader);
@@ -264,6 +290,8 @@ static bool free_slot(Stream *stream, const char *relay_id, CaptureState *state,
 
 static bool claim(Stream *stream, const char *relay_id, GError **error)
 {
+    if (!capture_prepare_wire(stream->wire, error))
+        return false;
     g_autoptr(PGresult) sender = db_ask(stream->wire, "SET bytea_output = hex; SELECT pg_backend_pid()", error);
     if (!sender)
         return false;
@@ -275,6 +303,8 @@ static bool claim(Stream *stream, const char *relay_id, GError **error)
     if (!PQntuples(row))
         return fail(error, ERROR_SCHEMA, "[outbox %s]: its capture was removed", stream->capture->name);
     stream->stored = stream->read = (Position){lsn_parse(result_text(row, 0, 0)), result_int(row, 0, 1, 0)};
+    for (int i = 0; i < PQntuples(row); i++)
+        relations_add(stream->relations, (uint32_t)result_int(row, i, 2, 0));
     return true;
 }
 
@@ -299,6 +329,7 @@ Stream *stream_open(Db *db, Db *wire, const Capture *capture, const char *relay_
     stream->wire = wire;
     stream->capture = capture;
     stream->spool = spool_new(capture);
+    stream->relations = relations_new(capture->mapping->table);
     CaptureState state;
     if (!free_slot(stream, relay_id, &state, error) || !claim(stream, relay_id, error) ||
         !slot_enable_failover(wire, capture, &state, error) || !start(stream, error)) {
@@ -309,7 +340,7 @@ Stream *stream_open(Db *db, Db *wire, const Capture *capture, const char *relay_
     stream->awaits_standbys = state.awaits_standbys;
     stream->silence_limit = MAX(db_timeout(wire), 3 * IDLE_STATUS_INTERVAL);
     stream->heard_at = stream->status_at = clock_now();
-    stream->check_at = stream->heard_at + CHECK_INTERVAL;
+    stream->must_check = true; /* Only now is the slot ours, so that nobody else can move it. */
     stream->gathering_since = NEVER;
     return stream;
 }
@@ -320,6 +351,7 @@ void stream_close(Stream *stream)
         send_status(stream, clock_now(), NULL);
     db_disconnect(stream->wire);
     spool_free(stream->spool);
+    relations_free(stream->relations);
     g_free(stream->sender);
     g_free(stream);
 }

@@ -1,4 +1,5 @@
-SELECT outboxd.capture_fault({name}, {slot}, {publication}, {source}), c.slot IS NOT NULL, c.lsn, s.confirmed_flush_lsn,
+-- $1: whether the caller streams.
+SELECT outboxd.capture_verify({name}, {slot}, {publication}, {source}, $1), c.slot IS NOT NULL, c.lsn, s.confirmed_flush_lsn,
        s.slot_name IS NOT NULL, s.active_pid, to_jsonb(s) ->> 'failover' = 'false',
        current_setting('synchronized_standby_slots', true) <> '',
        -- Amazon RDS has a role in place of the attribute.
