@@ -8,7 +8,7 @@ import time
 import pytest
 
 from support import HOST, Database, Postgres, TcpProxy, captured, free_port, holds_for, wait_for
-from support.captured import arrived
+from support.captured import arrived, only_spool, spooled, wait_until_captured
 from support.prometheus import scrape
 
 
@@ -18,20 +18,6 @@ def outboxd(bare_outboxd, writer, db):
     captured.configure(bare_outboxd, writer)
     bare_outboxd.init()
     return bare_outboxd
-
-
-def only_spool(outboxd):
-    """Unrouted events stay in the spool, which shows exactly what capture did: it may repeat nothing."""
-    outboxd.transport(topics="nothing")
-
-
-def spooled(db):
-    return [event_id for (event_id,) in db.rows("SELECT id::text FROM outboxd.outbox ORDER BY seq")]
-
-
-def wait_until_captured(db, timeout=60):
-    end = db.value("SELECT pg_current_wal_lsn()")
-    wait_for(lambda: db.value("SELECT lsn >= %s::pg_lsn FROM outboxd.capture", [end]), "capture to catch up", timeout)
 
 
 def write_one_transaction(db, count):

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Optional
 
 from .outboxd import Outboxd, read_json_lines
-from .postgres import Connection
+from .postgres import Connection, Database
+from .waiting import wait_for
 from .writer import Event, Writer
 
 COLUMNS = ("id uuid NOT NULL, aggregatetype varchar(255) NOT NULL, aggregateid varchar(255) NOT NULL, "
@@ -28,3 +29,17 @@ def configure(outboxd: Outboxd, writer: Writer) -> None:
 def arrived(outboxd: Outboxd, field: Optional[str] = None) -> list[Any]:
     events = read_json_lines(outboxd.directory / "out")
     return [event[field] for event in events] if field else events
+
+
+def only_spool(outboxd: Outboxd) -> None:
+    """Unrouted events stay in the spool, which shows exactly what capture did: it may repeat nothing."""
+    outboxd.transport(topics="nothing")
+
+
+def spooled(db: Database) -> list[str]:
+    return [event_id for (event_id,) in db.rows("SELECT id::text FROM outboxd.outbox ORDER BY seq")]
+
+
+def wait_until_captured(db: Database, timeout: float = 60) -> None:
+    end = db.value("SELECT pg_current_wal_lsn()")
+    wait_for(lambda: db.value("SELECT lsn >= %s::pg_lsn FROM outboxd.capture", [end]), "capture to catch up", timeout)
