@@ -166,6 +166,16 @@ def test_rows_that_move_between_partitions_are_sent_again_unless_they_move_as_th
     assert arrived(outboxd, "id") == moved + updated + updated
 
 
+def test_a_new_type_and_then_a_new_name_for_a_column_are_not_taken_for_an_unlogged_partition(outboxd, writer, db):
+    db.execute(PARTITIONED)
+    outboxd.init()
+    writer.write()
+    db.execute("ALTER TABLE outbox ALTER type TYPE varchar(100)")
+    db.execute("ALTER TABLE outbox RENAME type TO kind; ALTER TABLE outbox RENAME kind TO type")
+    outboxd.drain()
+    writer.check(arrived(outboxd, "id"))
+
+
 def test_a_table_is_replaced_as_the_manual_says(outboxd, writer, db):
     role = db.create_role("REPLICATION")
     db.execute(captured.TABLE)

@@ -87,6 +87,8 @@ BEGIN
     RETURN jsonb_build_object(
         'cluster', (pg_control_system()).system_identifier::text, 'table', t.oid, 'parts', parts.leaves,
         'publication', p.oid, 'version', p.xmin::text, 'owner', p.pubowner, 'memberships', listed.ids,
+        'types', (SELECT jsonb_object_agg(attnum, ARRAY[atttypid::bigint, atttypmod]) FROM pg_attribute
+                  WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped),
         'last_row', (SELECT max(ctid) FROM pg_publication),
         'obstacle', coalesce(parts.obstacle, CASE
             WHEN listed.ids IS NULL OR NOT p.pubinsert
@@ -169,6 +171,7 @@ DECLARE
     root constant oid := found_now ->> 'table';
     old_parts constant jsonb := was -> 'parts';
     new_parts constant jsonb := found_now -> 'parts';
+    is_retyped constant boolean := EXISTS (SELECT FROM jsonb_each(was -> 'types') WHERE value <> found_now -> 'types' -> key);
     leaf record;
 BEGIN
     IF coalesce(found_now ->> 'obstacle', was ->> 'obstacle') IS NOT NULL OR was = found_now THEN
@@ -196,9 +199,9 @@ BEGIN
             RETURN format('%s had rows when it was attached to %s, and the WAL does not show them as that table''s',
                           leaf.part::regclass, the_source);
         END IF;
-        -- PostgreSQL does not let a table that a publication names become unlogged.
-        CONTINUE WHEN EXISTS (SELECT FROM pg_publication_rel
-                              WHERE prrelid = leaf.part AND was -> 'memberships' ? oid::text);
+        -- A new type explains a rewrite, and PostgreSQL does not let a table that a publication names become unlogged.
+        CONTINUE WHEN is_retyped OR EXISTS (SELECT FROM pg_publication_rel
+                                            WHERE prrelid = leaf.part AND was -> 'memberships' ? oid::text);
         IF (SELECT NOT leaf.is_new OR outboxd.xid_distance(leaf.joined_xid, rewritten) > 0
             FROM outboxd.capture_relogged_by(leaf.part) rewritten WHERE rewritten IS NOT NULL) THEN
             RETURN format('%s was rewritten as by SET LOGGED, and inserts into an unlogged table are not in the WAL',
@@ -230,8 +233,9 @@ BEGIN
     ELSIF s.slot_name IS NULL AND c.lsn IS NOT NULL THEN
         RETURN format('the replication slot %s is gone, which leaves a gap: %s cannot be captured; %s', the_slot, gap, afresh);
     ELSIF s.wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL THEN
-        RETURN format('the replication slot %s was invalidated (see max_slot_wal_keep_size), which leaves a gap: '
-                      '%s cannot be captured; %s', the_slot, gap, afresh);
+        RETURN format('the replication slot %s was invalidated (%s), which leaves a gap: %s cannot be captured; %s',
+                      the_slot, coalesce(nullif(to_jsonb(s) ->> 'invalidation_reason', 'wal_removed'),
+                                         'see max_slot_wal_keep_size'), gap, afresh);
     ELSIF c.lsn IS NOT NULL AND (c.identity ->> 'cluster' <> (pg_control_system()).system_identifier::text
                                  OR c.lsn > pg_current_wal_insert_lsn()) THEN
         RETURN format('the database was restored or upgraded into another cluster, which may leave a gap: %s of the old '
@@ -309,8 +313,8 @@ BEGIN
     ELSIF c.publication <> the_publication THEN
         fault := outboxd.capture_publication_fault(the_slot, the_publication, found_now);
         IF fault IS NULL THEN -- Of the old identity, only what concerns the table still counts.
-            new_gap := outboxd.capture_change(found_now || jsonb_build_object('table', was -> 'table', 'parts', was -> 'parts'),
-                                              found_now, the_source, the_publication);
+            new_gap := outboxd.capture_change(was || (found_now - ARRAY['table', 'parts', 'types']), found_now,
+                                              the_source, the_publication);
         END IF;
     ELSE
         new_gap := outboxd.capture_change(was, found_now, the_source, the_publication);
