@@ -290,8 +290,6 @@ static bool free_slot(Stream *stream, const char *relay_id, CaptureState *state,
 
 static bool claim(Stream *stream, const char *relay_id, GError **error)
 {
-    if (!capture_prepare_wire(stream->wire, error))
-        return false;
     g_autoptr(PGresult) sender = db_ask(stream->wire, "SET bytea_output = hex; SELECT pg_backend_pid()", error);
     if (!sender)
         return false;
@@ -331,8 +329,9 @@ Stream *stream_open(Db *db, Db *wire, const Capture *capture, const char *relay_
     stream->spool = spool_new(capture);
     stream->relations = relations_new(capture->mapping->table);
     CaptureState state;
-    if (!free_slot(stream, relay_id, &state, error) || !claim(stream, relay_id, error) ||
-        !slot_enable_failover(wire, capture, &state, error) || !start(stream, error)) {
+    if (!free_slot(stream, relay_id, &state, error) || !capture_prepare_wire(wire, error) ||
+        !claim(stream, relay_id, error) || !slot_enable_failover(wire, capture, &state, error) ||
+        !start(stream, error)) {
         stream_close(stream);
         return NULL;
     }

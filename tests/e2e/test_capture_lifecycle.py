@@ -114,7 +114,8 @@ def test_the_slot_is_created_whatever_timeouts_the_roles_have(outboxd, writer, d
     outboxd.init("--url", db.url_for(owner))
     captured.configure(outboxd, writer)
     outboxd.configure({"database": {"url": db.url_for(relay)}})
-    for name, in db.rows("SELECT name FROM pg_settings WHERE name ~ '^(lock|statement|transaction|.*session)_timeout$'"):
+    timeouts = "^(lock|statement|transaction|.*session)_timeout$"
+    for name, in db.rows("SELECT name FROM pg_settings WHERE name ~ %s", [timeouts]):
         db.execute(f"ALTER ROLE {owner} SET {name} = '2s'; ALTER ROLE {relay} SET {name} = '2s'")
     writer.write(2)
     unfinished = writer.begin()

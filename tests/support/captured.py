@@ -42,4 +42,4 @@ def spooled(db: Database) -> list[str]:
 
 def wait_until_captured(db: Database, timeout: float = 60) -> None:
     end = db.value("SELECT pg_current_wal_lsn()")
-    wait_for(lambda: db.value("SELECT lsn >= %s::pg_lsn FROM outboxd.capture", [end]), "capture to catch up", timeout)
+    wait_for(lambda: db.count(f"outboxd.capture WHERE lsn >= '{end}'"), "capture to catch up", timeout)
