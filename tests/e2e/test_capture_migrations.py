@@ -206,6 +206,13 @@ def test_a_table_that_is_published_by_its_schema_is_watched_too(outboxd, writer,
     assert_stopped(outboxd, "gap")
 
 
+def test_a_publication_with_a_row_filter_is_refused(outboxd, db):
+    if version(db) < 15:
+        pytest.skip("needs PostgreSQL 15")
+    db.execute(f"{captured.TABLE}; CREATE PUBLICATION outboxd_legacy FOR TABLE outbox WHERE (type <> 'Noise')")
+    assert "has a row filter" in outboxd.run("init", "--yes", expect=1).stderr
+
+
 def test_a_renamed_table_waits_in_the_slot_until_the_section_names_it(outboxd, writer, db):
     db.execute(f"{captured.TABLE}; CREATE SCHEMA shop")
     outboxd.init()

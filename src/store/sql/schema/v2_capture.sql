@@ -35,7 +35,7 @@ $$;
 
 -- The catalog rows that put a table into a publication: its own, its schema's, or those of a table above it.
 CREATE FUNCTION outboxd.capture_memberships(root oid, the_publication oid)
-RETURNS TABLE (id text, relation oid, listed_xid xid, listed_cid cid, is_partial boolean)
+RETURNS TABLE (id text, relation oid, listed_xid xid, listed_cid cid, is_filtered boolean)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     links text := '';
@@ -43,10 +43,9 @@ DECLARE
 BEGIN
     relation := root;
     WHILE relation IS NOT NULL LOOP
-        -- Row filters, column lists and published schemas came with PostgreSQL 15.
+        -- Row filters and published schemas came with PostgreSQL 15.
         RETURN QUERY
-        SELECT r.oid || links, relation, r.xmin, r.cmin,
-               coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL
+        SELECT r.oid || links, relation, r.xmin, r.cmin, to_jsonb(r) ->> 'prqual' IS NOT NULL
         FROM pg_publication_rel r WHERE r.prrelid = relation AND r.prpubid = the_publication;
         IF current_setting('server_version_num')::integer >= 150000 THEN
             RETURN QUERY
@@ -73,7 +72,7 @@ BEGIN
     SELECT c.oid, c.relkind = 'p' AS is_partitioned INTO t FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname = names[1]::name AND c.relname = names[2]::name;
     SELECT xmin, * INTO p FROM pg_publication WHERE pubname = the_publication::name;
-    SELECT jsonb_agg(id ORDER BY id) AS ids, bool_or(is_partial) AS is_partial, bool_or(relation <> t.oid) AS has_parent
+    SELECT jsonb_agg(id ORDER BY id) AS ids, bool_or(is_filtered) AS is_filtered, bool_or(relation <> t.oid) AS has_parent
     INTO listed FROM outboxd.capture_memberships(t.oid, p.oid);
     SELECT jsonb_object_agg(c.oid, jsonb_build_array(links, c.reltoastrelid)) FILTER (WHERE c.relkind = 'r') AS leaves,
            min(CASE WHEN c.relkind = 'f' THEN format('%s is a foreign table, whose inserts are not in the WAL', part::regclass)
@@ -96,8 +95,8 @@ BEGIN
             WHEN t.is_partitioned AND NOT p.pubviaroot OR listed.has_parent AND p.pubviaroot
                 THEN format('the publication %s does not publish inserts into %s under that name (see '
                             'publish_via_partition_root)', the_publication, the_source)
-            WHEN listed.is_partial
-                THEN format('the publication %s has a row filter or a column list for %s', the_publication, the_source)
+            WHEN listed.is_filtered
+                THEN format('the publication %s has a row filter for %s', the_publication, the_source)
             END));
 END $$;
 
@@ -186,7 +185,7 @@ BEGIN
             RETURN format('%s was replaced by another table, which may have had rows before it was published', the_source);
         END IF;
     ELSIF NOT was -> 'memberships' ?| ARRAY(SELECT jsonb_array_elements_text(found_now -> 'memberships')) THEN
-        RETURN format('%s left the publication %s, or had a row filter or column list there, and was added again',
+        RETURN format('%s left the publication %s for a while, or its row filter or column list there was changed',
                       the_source, the_publication);
     END IF;
 
