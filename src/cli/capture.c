@@ -1,6 +1,7 @@
 #include "cli/capture.h"
 
 #include "cli/commands.h"
+#include "store/grants.h"
 #include "store/schema.h"
 #include "store/slot.h"
 #include "store/sql_text.h"
@@ -49,9 +50,15 @@ bool capture_init(Cli *cli, const char *url, char *const *relays, GError **error
         return captures != NULL;
     g_autoptr(GString) sql = g_string_new(NULL);
     captures_append_sql(sql, captures, relays);
-    if (!schema_begin_change(cli->db, error) || !capture_lift_timeouts(cli->db, error) ||
-        !db_script(cli->db, sql->str, error) || !db_commit(cli->db, error))
+    if (!schema_begin_change(cli->db, error) || !db_script(cli->db, sql->str, error) || !db_commit(cli->db, error))
         return false;
+    for (unsigned i = 0; i < captures->len; i++) {
+        const char *table = ((const Capture *)captures->pdata[i])->mapping->table->name;
+        for (char *const *relay = relays; relay && *relay; relay++) {
+            if (!grants_check_captured(cli->db, *relay, table, error))
+                return false;
+        }
+    }
     db_disconnect(cli->db); /* It would be idle for as long as the slots take. */
     for (unsigned i = 0; i < captures->len; i++) {
         if (!begin(cli, url, captures->pdata[i], error))

@@ -195,18 +195,8 @@ void capture_record_error(Db *db, const Capture *capture, const GError *error)
                           TEXT_PARAMS(message), NULL));
 }
 
-static bool lift_timeouts(Db *db, const char *is_local, GError **error)
-{
-    g_autofree char *sql = sql_fill(sql_capture_no_timeouts, NULL, "local", is_local, NULL);
-    return db_script(db, sql, error);
-}
-
 bool capture_prepare_wire(Db *wire, GError **error)
 {
-    return db_script(wire, "SET search_path = " OWN_SEARCH_PATH, error) && lift_timeouts(wire, "false", error);
-}
-
-bool capture_lift_timeouts(Db *db, GError **error)
-{
-    return lift_timeouts(db, "true", error);
+    return db_script(wire, "SET search_path = " OWN_SEARCH_PATH, error) &&
+           db_script(wire, sql_capture_no_timeouts, error);
 }

@@ -40,8 +40,6 @@ bool capture_verify(Db *db, const Capture *capture, CaptureState *state, GError 
 void capture_record_error(Db *db, const Capture *capture, const GError *error);
 /* Lifts the role's timeouts from a replication connection, and confines its search path. */
 bool capture_prepare_wire(Db *wire, GError **error);
-/* Lifts the role's timeouts from the transaction that is open. */
-bool capture_lift_timeouts(Db *db, GError **error);
 /* Appends lines for people. */
 void capture_describe(const Capture *capture, GString *text);
 /* One statement, filled from the capture's fragments. */

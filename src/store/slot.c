@@ -79,7 +79,7 @@ static char *existing_rows_sql(Db *db, const Capture *capture, GError **error)
 /* In the transaction that is open, which it commits. */
 static bool spool_existing(Db *db, const Capture *capture, const char *existing, const char *position, GError **error)
 {
-    if (!capture_lift_timeouts(db, error) || !db_script(db, existing, error))
+    if (!db_script(db, existing, error))
         return false;
     g_autoptr(PGresult) rewritten = *existing ? capture_query(db, capture, sql_capture_rewritten, NULL, error) : NULL;
     if (PQntuples(rewritten))

@@ -406,15 +406,6 @@ BEGIN
     END IF;
 END $$;
 
--- They act with their caller's rights, and relays that were granted version 1 must be able to call them.
-GRANT EXECUTE ON FUNCTION
-    outboxd.xid_distance, outboxd.capture_parts, outboxd.capture_memberships, outboxd.capture_identity,
-    outboxd.capture_has_earlier_rows, outboxd.capture_relogged_by, outboxd.capture_only_owner_changed,
-    outboxd.capture_swapped_at_once, outboxd.capture_change, outboxd.capture_slot_fault, outboxd.capture_publication_fault,
-    outboxd.capture_publishes_outboxd, outboxd.capture_examine, outboxd.capture_remember, outboxd.capture_verify,
-    outboxd.capture_accept
-TO PUBLIC;
-
 -- Version 1 kept no identity. Its relay wrote the row every few seconds, so a later listing is one that it never saw.
 UPDATE outboxd.capture c
 SET identity = outboxd.capture_identity(source, publication),
