@@ -38,6 +38,7 @@ static const Metric metrics[] = {
     {"in_flight_events", OF_EACH_IN_RELAY, "in_flight", "Events sent and not yet answered.", TRANSPORTS},
     {"outbox_stopped", OF_EACH_IN_RELAY, "stopped", "1 if a change to its table has stopped it.", "outboxes", "outbox"},
     {"capture_streaming", OF_EACH, "streaming", "1 if a relay reads the replication slot.", CAPTURES},
+    {"capture_stopped", OF_EACH, "stopped", "1 if a gap or another fault stops the capture.", CAPTURES},
     {"capture_lag_bytes", OF_EACH, "lag_bytes", "WAL that is not yet captured.", CAPTURES},
     {"capture_retained_bytes", OF_EACH, "retained_bytes", "WAL that the slot keeps on disk.", CAPTURES},
     {"inbox_pending_messages", OF_EACH, "pending", "Messages neither processed nor quarantined.", INBOXES},

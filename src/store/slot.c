@@ -73,7 +73,8 @@ static char *existing_rows_sql(Db *db, const Capture *capture, GError **error)
                     or_null(mapping->sql.foreign_id), "topic", mapping->sql.topic, "key", or_null(mapping->sql.key),
                     "type", or_null(mapping->sql.type), "payload", or_null(mapping->sql.payload), "payload_bytes",
                     or_null(mapping->sql.payload_bytes), "headers", or_null(mapping->sql.headers), "created_at",
-                    or_null(mapping->sql.created_at), "pending", pending, "order", order, NULL);
+                    or_null(mapping->sql.created_at), "key_is_hex", or_null(mapping->sql.key_is_hex), "due_at",
+                    or_null(mapping->sql.due_at), "pending", pending, "order", order, NULL);
 }
 
 /* In the transaction that is open, which it commits. */

@@ -110,6 +110,9 @@ static bool on_message(Stream *stream, const PgoutputMessage *message, outboxd_b
             stream->must_check = true;
         }
         return true;
+    case PGOUTPUT_TYPE:
+        spool_describe_type(stream->spool, message);
+        return true;
     case PGOUTPUT_INSERT:
         return on_insert(stream, message, error);
     default:
@@ -290,7 +293,7 @@ static bool free_slot(Stream *stream, const char *relay_id, CaptureState *state,
 
 static bool claim(Stream *stream, const char *relay_id, GError **error)
 {
-    g_autoptr(PGresult) sender = db_ask(stream->wire, "SET bytea_output = hex; SELECT pg_backend_pid()", error);
+    g_autoptr(PGresult) sender = db_ask(stream->wire, SPELLING_SETTINGS "SELECT pg_backend_pid()", error);
     if (!sender)
         return false;
     stream->sender = g_strdup(result_text(sender, 0, 0));

@@ -12,7 +12,8 @@ SELECT json_build_object(
         SELECT json_build_object('id', event_id, 'error', error) FROM outboxd.parked WHERE state = 'dead'
         ORDER BY outbox DESC, seq DESC LIMIT 1),
     'inboxes', (SELECT coalesce(json_object_agg(inbox, to_jsonb(i) - 'inbox'), '{}') FROM outboxd.inbox_status() i),
-    'captures', (SELECT coalesce(json_object_agg(name, to_jsonb(c) - 'name'), '{}') FROM outboxd.capture_status() c),
+    'captures', (SELECT coalesce(json_object_agg(name, to_jsonb(c) - 'name' || jsonb_build_object('stopped', fault IS NOT NULL)),
+                                 '{}') FROM outboxd.capture_status() c),
     -- Other roles' start times are hidden, but not how far behind they keep vacuum.
     'open_transactions', (
         SELECT coalesce(json_agg(t), '[]') FROM (
