@@ -103,7 +103,7 @@ class Stage:
             self.stop_relays()
             self.captured.repair()
         self.start_relays()
-        [marker] = self.capture_writer.write(key=None)
+        [marker] = self.capture_writer.write()
         wait_for(lambda: marker in self.endpoint.accepted, f"capture to go on after {migration.name}", 60)
 
 
