@@ -1,5 +1,5 @@
 /* Runs requests side by side on libcurl's multi interface, over kept-alive connections. It follows no redirect, and
- * sends a request at most once unless that is `repeatable`. */
+ * sends a request at most once, unless that is `repeatable` or the server has refused its HTTP/2 stream. */
 #pragma once
 
 #include "request.h"
@@ -9,21 +9,20 @@ typedef struct HttpClient HttpClient;
 /* Why a request has no answer. */
 typedef enum HttpFailure {
     HTTP_ANSWERED,
-    HTTP_UNREACHABLE, /* No connection, or TLS refused it. */
+    HTTP_UNREACHABLE, /* No connection, or TLS, a proxy or HTTP/2 refused it. */
     HTTP_TIMED_OUT,   /* Sent, and not answered in time. */
-    HTTP_CUT_OFF,     /* Sent, and the connection ended before the whole answer. */
-    HTTP_RETIRED,     /* The same, but most likely because an HTTP/2 server closed a much-used connection. */
+    HTTP_CUT_OFF,     /* Sent, and the connection ended before an answer. */
 } HttpFailure;
 
 typedef struct HttpAnswer {
     HttpFailure failure;
-    const char *cause; /* libcurl's words for a failure. */
-    bool sent;         /* The server may have seen the request. */
-    int64_t elapsed_ms;
+    const char *cause;  /* libcurl's words for a failure, or for a body that broke off. */
+    bool sent;          /* The server may have seen the request. */
+    int64_t elapsed_ms; /* Since the request began to leave. */
     long status;        /* 0 after a failure. */
-    outboxd_bytes body; /* Absent after a failure. */
-    bool truncated;     /* The body went on past `response_limit`. */
-    bool is_html;
+    HttpBody body;      /* Decompressed. Absent after a failure. */
+    bool is_page;       /* The body is a web page, such as gateways answer with. */
+    bool proxy_refused_login;
     int64_t retry_after_ms;
 } HttpAnswer;
 

@@ -277,6 +277,33 @@ char *request_for_lookup(HttpRequest *request, const HttpSettings *settings, con
     return finish(&self);
 }
 
+/* The names that stand as {header.NAME} in any setting. */
+static GPtrArray *named_headers(const outboxd_host *host)
+{
+    static const char OPENING[] = "{header.";
+    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    const outboxd_setting *setting;
+    for (size_t index = 0; (setting = host->setting(host, index)); index++) {
+        for (const char *name = setting->value; (name = strstr(name, OPENING));) {
+            name += strlen(OPENING);
+            g_ptr_array_add(names, g_strndup(name, strcspn(name, "}")));
+        }
+    }
+    return names;
+}
+
+char *request_for_unknown_lookup(HttpRequest *request, const HttpSettings *settings, const char *token)
+{
+    g_autofree char *id = g_uuid_string_random();
+    g_autoptr(GPtrArray) names = named_headers(settings->host);
+    g_autofree outboxd_header *headers = g_new(outboxd_header, names->len);
+    for (guint i = 0; i < names->len; i++)
+        headers[i] = (outboxd_header){names->pdata[i], id};
+    const outboxd_event event = {
+        .id = id, .topic = id, .type = id, .key = bytes_of(id), .headers = headers, .header_count = names->len};
+    return request_for_lookup(request, settings, &event, token);
+}
+
 void request_for_login(HttpRequest *request, const HttpSettings *settings)
 {
     Builder self = {.settings = settings, .endpoint = &settings->login, .request = request};

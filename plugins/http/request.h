@@ -14,11 +14,13 @@ typedef struct HttpRequest {
     bool repeatable; /* It changes nothing, so libcurl may send it again on a new connection. */
 } HttpRequest;
 
-/* These two return NULL, or why the event cannot be sent (to g_free()). `token` is NULL if there is no login. */
+/* These three return NULL, or why the event cannot be sent (to g_free()). `token` is NULL if there is no login. */
 char *request_for_send(HttpRequest *request, const HttpSettings *settings, const outboxd_event *event,
                        const char *token);
 char *request_for_lookup(HttpRequest *request, const HttpSettings *settings, const outboxd_event *event,
                          const char *token);
+/* A lookup for a made-up event, which no destination can know. */
+char *request_for_unknown_lookup(HttpRequest *request, const HttpSettings *settings, const char *token);
 void request_for_login(HttpRequest *request, const HttpSettings *settings);
 
 void request_clear(HttpRequest *request);

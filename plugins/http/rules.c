@@ -11,7 +11,8 @@ typedef struct Rule {
     RuleKind kind;
     char *label;
     bool statuses[STATUS_END];
-    GRegex *pattern; /* NULL: any body. */
+    GRegex *pattern;  /* NULL: any body. */
+    bool looks_ahead; /* More of the body could undo a match. */
 } Rule;
 
 static const struct {
@@ -77,6 +78,7 @@ static bool read_rule(Rule *self, const outboxd_host *host, const outboxd_settin
     }
     if (!*rest)
         return true;
+    self->looks_ahead = g_regex_match_simple("\\(\\?!|\\$|\\\\[bBzZ]", rest, G_REGEX_RAW, 0);
     self->pattern = rules_compile_pattern(host, setting->name, rest);
     return self->pattern != NULL;
 }
@@ -109,20 +111,35 @@ void rules_clear(RuleSet *set)
     g_clear_pointer(&set->rules, g_ptr_array_unref);
 }
 
-RuleMatch rules_match(const RuleSet *set, unsigned kinds, long status, outboxd_bytes body)
+static RuleMatch rule_match(const Rule *self, HttpBody body)
 {
+    if (!self->pattern)
+        return (RuleMatch){.kind = self->kind, .label = self->label};
+    /* Where the body was cut is not its end: "1001\b" must not match the start of 10012. */
+    GRegexMatchFlags flags = body.extent != BODY_WHOLE && self->looks_ahead ? G_REGEX_MATCH_PARTIAL_HARD : 0;
+    g_autoptr(GError) error = NULL;
+    if (g_regex_match_full(self->pattern, body.bytes.data, (gssize)body.bytes.size, 0, flags, NULL, &error))
+        return (RuleMatch){.kind = self->kind, .label = self->label, .by_body = true};
+    if (error)
+        return (RuleMatch){.label = self->label, .undecided = ", which is too complex for the expression of "};
+    return (RuleMatch){0};
+}
+
+RuleMatch rules_match(const RuleSet *set, unsigned kinds, long status, HttpBody body)
+{
+    RuleMatch unread = {0}; /* The first rule that the rest of the body might have matched. */
     if (status <= 0 || status >= STATUS_END)
-        return (RuleMatch){0};
+        return unread;
     for (guint i = 0; i < set->rules->len; i++) {
         const Rule *candidate = set->rules->pdata[i];
         if (!(candidate->kind & kinds) || !candidate->statuses[status])
             continue;
-        g_autoptr(GError) error = NULL;
-        if (!candidate->pattern ||
-            g_regex_match_full(candidate->pattern, body.data, (gssize)body.size, 0, 0, NULL, &error))
-            return (RuleMatch){.kind = candidate->kind, .label = candidate->label};
-        if (error)
-            return (RuleMatch){.label = candidate->label, .undecided = true};
+        RuleMatch match = rule_match(candidate, body);
+        /* A long answer is judged by what its beginning says, but never by what that leaves unsaid. */
+        if (match.label)
+            return !unread.label || (match.by_body && body.extent == BODY_OVER_LIMIT) ? match : unread;
+        if (body.extent != BODY_WHOLE && !unread.label)
+            unread = (RuleMatch){.label = candidate->label, .undecided = ", which is too little to decide "};
     }
-    return (RuleMatch){0};
+    return unread;
 }

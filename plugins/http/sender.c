@@ -3,24 +3,39 @@
  *     may have arrived --> ASK_FIRST --absent--> SEND --duplicate, or reply lost--> ASK_AFTER
  *
  * and "found" confirms it at either end. Each step first waits for a fresh token, if there is a login; all steps
- * share one login request. A step whose token is refused is repeated with a new one, once for each event. */
+ * share one login request. A step whose token is refused is repeated once with a new one.
+ *
+ * With a fixed password or key, each request is a login. So until one has been accepted, one request goes ahead as a
+ * trial, and the others wait for its answer. */
 #include "sender.h"
 
-#include "token.h"
+#include "credentials.h"
 #include "url.h"
 #include "verdict.h"
+
+enum {
+    /* Servers take a moment to refuse a password. A trial that takes longer is more likely a slow event. */
+    LONGEST_TRIAL_US = 3 * G_USEC_PER_SEC,
+};
+
+typedef struct Delivery Delivery;
 
 typedef struct Sender {
     const outboxd_host *host;
     HttpSettings *settings;
     HttpClient *client;
     GQueue deliveries; /* All that have no verdict yet. */
-    bool refused_before;
+    SendHistory history;
 
+    HttpCredentials credentials;
     HttpToken token;
     bool logging_in;
-    GQueue awaiting_token;
-    HttpVerdict login_failure;
+    const Delivery *trial; /* NULL: none is under way. */
+    int64_t trial_ends_us;
+    GQueue waiting; /* For the login or the trial. */
+
+    HttpVerdict last; /* Of the last login that failed, or of the lookup that `check` makes. */
+    bool checking_lookup;
 } Sender;
 
 typedef enum DeliveryStep {
@@ -29,17 +44,17 @@ typedef enum DeliveryStep {
     ASK_AFTER,
 } DeliveryStep;
 
-typedef struct Delivery {
+struct Delivery {
     Sender *sender;
     GList link; /* In sender->deliveries. */
     const outboxd_event *event;
     DeliveryStep step;
-    unsigned token_serial;
-    bool renewed_token;
+    CredentialUse use;
     HttpVerdict *unless_found; /* In ASK_AFTER: what the send came to. */
-} Delivery;
+};
 
 static void delivery_advance(Delivery *self);
+static void delivery_request(Delivery *self);
 
 static void delivery_free(Delivery *self)
 {
@@ -56,6 +71,11 @@ static void delivery_end(Delivery *self, const outboxd_result *result)
     outboxd_result final = *result;
     if (self->unless_found && result->verdict != OUTBOXD_CONFIRMED)
         final = self->unless_found->result;
+    if (result->login_refused) {
+        final.verdict = OUTBOXD_UNAVAILABLE;
+        final.summary = result->summary;
+        final.login_refused = true;
+    }
     const outboxd_host *host = self->sender->host;
     host->done(host, self->event, &final);
     delivery_free(self);
@@ -64,20 +84,65 @@ static void delivery_end(Delivery *self, const outboxd_result *result)
 static void delivery_go_to(Delivery *self, DeliveryStep step)
 {
     self->step = step;
+    self->use.renewed = false;
     delivery_advance(self);
 }
 
+/* Ends the login or the trial. Those that waited for it share its `failure`, or go on if that is NULL. */
+static void release_waiting(Sender *self, const outboxd_result *failure)
+{
+    self->logging_in = false;
+    self->trial = NULL;
+    for (Delivery *waiting; (waiting = g_queue_pop_head(&self->waiting));) {
+        if (failure)
+            delivery_end(waiting, failure);
+        else
+            delivery_request(waiting);
+    }
+}
+
 /* Returns whether the step is being repeated with another token. */
-static bool delivery_renew_token(Delivery *self, const HttpVerdict *verdict)
+static bool delivery_renew_token(Delivery *self)
 {
     Sender *owner = self->sender;
-    if (verdict->meaning != MEANS_STALE_TOKEN || !owner->settings->login.url || self->renewed_token)
+    if (!owner->settings->login.url || self->use.renewed)
         return false;
-    self->renewed_token = true;
-    if (self->token_serial == owner->token.serial)
+    bool is_replaced = owner->logging_in || (owner->token.value && self->use.token_serial != owner->token.serial);
+    if (!is_replaced && !credentials_may_renew(&owner->credentials, &self->use))
+        return false;
+    if (!is_replaced)
         token_forget(&owner->token);
+    self->use.renewed = true;
     delivery_advance(self);
     return true;
+}
+
+/* Acts on what an answer says of the credentials. Returns whether the step is being repeated. */
+static bool delivery_weigh_credentials(Delivery *self, HttpVerdict *verdict)
+{
+    Sender *owner = self->sender;
+    outboxd_result *result = &verdict->result;
+    if (!owner->settings->has_credentials)
+        return false;
+    if (verdict->meaning == MEANS_UNAUTHORIZED) {
+        if (delivery_renew_token(self))
+            return true;
+        if (credentials_on_refused(&owner->credentials, &self->use) && result->verdict == OUTBOXD_UNAVAILABLE) {
+            result->login_refused = true;
+            g_strlcat(verdict->summary,
+                      owner->settings->login.url
+                          ? "; a new token is refused too: check the account, and how {token} is sent"
+                          : "; check the password or key",
+                      sizeof verdict->summary);
+        }
+    } else if (verdict->authorized && !result->login_refused) {
+        credentials_on_accepted(&owner->credentials, &self->use);
+    }
+    if (owner->trial == self) {
+        outboxd_result refusal = {.verdict = OUTBOXD_UNAVAILABLE, .summary = verdict->summary, .login_refused = true};
+        release_waiting(owner, result->login_refused ? &refusal : NULL);
+    }
+    return false;
 }
 
 static void delivery_ask_after(Delivery *self, const HttpVerdict *verdict)
@@ -98,17 +163,11 @@ static void on_send_answer(void *data, const HttpAnswer *answer)
     Delivery *self = data;
     const HttpSettings *settings = self->sender->settings;
     HttpVerdict verdict;
-    verdict_of_send(&verdict, settings, answer, &self->sender->refused_before);
-    if (delivery_renew_token(self, &verdict))
+    verdict_of_send(&verdict, settings, answer, &self->sender->history);
+    if (delivery_weigh_credentials(self, &verdict))
         return;
 
-    /* Servers retire HTTP/2 connections routinely, with many requests on each: that is no outage and no event's
-     * fault. An event gets the benefit of this doubt once. */
-    if (answer->failure == HTTP_RETIRED && !self->event->may_have_arrived && !settings->lookup.url)
-        verdict.result.verdict = OUTBOXD_RETURNED;
-
-    bool reply_lost = answer->failure == HTTP_CUT_OFF || answer->failure == HTTP_RETIRED;
-    if (settings->lookup.url && (reply_lost || verdict.meaning == MEANS_DUPLICATE))
+    if (settings->lookup.url && (verdict.meaning == MEANS_UNCLEAR || verdict.meaning == MEANS_DUPLICATE))
         delivery_ask_after(self, &verdict);
     else
         delivery_end(self, &verdict.result);
@@ -131,7 +190,7 @@ static void on_lookup_answer(void *data, const HttpAnswer *answer)
     Delivery *self = data;
     HttpVerdict verdict;
     verdict_of_lookup(&verdict, self->sender->settings, answer);
-    if (delivery_renew_token(self, &verdict))
+    if (delivery_weigh_credentials(self, &verdict))
         return;
 
     if (self->step == ASK_FIRST && verdict.meaning == MEANS_ABSENT) {
@@ -151,27 +210,24 @@ static void delivery_request(Delivery *self)
                                    ? request_for_send(&request, owner->settings, self->event, owner->token.value)
                                    : request_for_lookup(&request, owner->settings, self->event, owner->token.value);
     if (problem) {
+        if (owner->trial == self)
+            owner->trial = NULL; /* It has only just begun, so none is waiting. */
         delivery_end(self, &(outboxd_result){.verdict = OUTBOXD_REJECTED, .summary = problem});
         return;
     }
-    self->token_serial = owner->token.serial;
+    self->use.token_serial = owner->token.serial;
     client_start(owner->client, &request, self->step == SEND ? on_send_answer : on_lookup_answer, self);
 }
 
 static void on_login_answer(void *data, const HttpAnswer *answer)
 {
     Sender *self = data;
-    const char *fault = answer->status / 100 == 2 ? token_read(&self->token, self->settings, answer) : NULL;
-    self->logging_in = false;
-    if (!self->token.value)
-        verdict_of_login(&self->login_failure, answer, fault);
-
-    for (Delivery *waiting; (waiting = g_queue_pop_head(&self->awaiting_token));) {
-        if (self->token.value)
-            delivery_request(waiting);
-        else
-            delivery_end(waiting, &self->login_failure.result);
+    TokenFault fault = answer->status / 100 == 2 ? token_read(&self->token, self->settings, answer) : TOKEN_OK;
+    if (!self->token.value) {
+        verdict_of_login(&self->last, self->settings, answer, fault);
+        self->credentials.refusals += self->last.result.login_refused;
     }
+    release_waiting(self, self->token.value ? NULL : &self->last.result);
 }
 
 static void start_login(Sender *self)
@@ -186,13 +242,19 @@ static void start_login(Sender *self)
 static void delivery_advance(Delivery *self)
 {
     Sender *owner = self->sender;
-    if (!owner->settings->login.url || token_is_fresh(&owner->token)) {
-        delivery_request(self);
-        return;
-    }
-    g_queue_push_tail(&owner->awaiting_token, self);
-    if (!owner->logging_in)
+    const HttpSettings *settings = owner->settings;
+    if (owner->logging_in || owner->trial) {
+        g_queue_push_tail(&owner->waiting, self);
+    } else if (settings->login.url && !token_is_fresh(&owner->token)) {
+        g_queue_push_tail(&owner->waiting, self);
         start_login(owner);
+    } else {
+        if (settings->has_credentials && !settings->login.url && !credentials_are_proven(&owner->credentials)) {
+            owner->trial = self;
+            owner->trial_ends_us = g_get_monotonic_time() + LONGEST_TRIAL_US;
+        }
+        delivery_request(self);
+    }
 }
 
 bool sender_check(const outboxd_host *host, outboxd_traits *traits)
@@ -219,7 +281,8 @@ void sender_send(void *state, const outboxd_event *event)
 {
     Sender *self = state;
     Delivery *added = g_new(Delivery, 1);
-    *added = (Delivery){.sender = self, .link.data = added, .event = event};
+    *added = (Delivery){
+        .sender = self, .link.data = added, .event = event, .use.refusals_before = self->credentials.refusals};
     g_queue_push_tail_link(&self->deliveries, &added->link);
     delivery_go_to(added, event->may_have_arrived && self->settings->lookup.url ? ASK_FIRST : SEND);
 }
@@ -227,37 +290,96 @@ void sender_send(void *state, const outboxd_event *event)
 void sender_poll(void *state, int timeout_ms)
 {
     Sender *self = state;
+    if (self->trial) {
+        int64_t left_us = self->trial_ends_us - g_get_monotonic_time();
+        if (left_us > 0)
+            timeout_ms = (int)MIN(timeout_ms, left_us / 1000 + 1);
+        else
+            release_waiting(self, NULL);
+    }
     client_poll(self->client, timeout_ms);
+}
+
+/* Returns whether the request that `is_running` stands for has ended within `connect_timeout`. */
+static bool await(Sender *self, const bool *is_running)
+{
+    int64_t deadline_us = g_get_monotonic_time() + self->host->connect_timeout_ms * 1000;
+    for (int64_t left_us; *is_running && (left_us = deadline_us - g_get_monotonic_time()) > 0;)
+        client_poll(self->client, (int)(left_us / 1000) + 1);
+    return !*is_running;
+}
+
+static bool probe_login(Sender *self)
+{
+    start_login(self);
+    bool ended = await(self, &self->logging_in);
+    if (!self->token.value)
+        self->host->fail(self->host, "login_url", "%s",
+                         ended ? self->last.summary : "login: no answer within connect_timeout");
+    return self->token.value != NULL;
+}
+
+static void on_probe_answer(void *data, const HttpAnswer *answer)
+{
+    Sender *self = data;
+    verdict_of_lookup(&self->last, self->settings, answer);
+    self->checking_lookup = false;
+}
+
+/* Asks for an event that was never sent, which must be absent. */
+static bool probe_lookup(Sender *self)
+{
+    const outboxd_host *host = self->host;
+    const HttpEndpoint *lookup = &self->settings->lookup;
+    HttpRequest request;
+    g_autofree char *problem = request_for_unknown_lookup(&request, self->settings, self->token.value);
+    if (problem) {
+        host->fail(host, "lookup_url", "lookup: %s", problem);
+        return false;
+    }
+    self->checking_lookup = true;
+    client_start(self->client, &request, on_probe_answer, self);
+    if (!await(self, &self->checking_lookup)) {
+        host->fail(host, "lookup_url", "lookup: no answer within connect_timeout");
+        return false;
+    }
+    if (self->last.meaning == MEANS_ABSENT)
+        return true;
+    if (self->last.result.verdict == OUTBOXD_CONFIRMED) {
+        host->fail(host, "found_if",
+                   "%s for an id that was never sent, so events would be lost; give found_if an expression that only "
+                   "the answer for a known event matches",
+                   self->last.summary);
+        return false;
+    }
+    if (endpoint_names_event_details(lookup)) {
+        host->log(host, OUTBOXD_LOG_WARNING, "%s; the cause may be that check makes up the topic, type and headers",
+                  self->last.summary);
+        return true;
+    }
+    host->fail(host, "lookup_url", "an id that was never sent must be absent, by lookup_url and absent_if; %s",
+               self->last.summary);
+    return false;
 }
 
 bool sender_probe(void *state)
 {
     Sender *self = state;
-    const outboxd_host *host = self->host;
-    g_autofree char *origin = url_origin(self->settings->send.url);
+    const HttpSettings *settings = self->settings;
+    g_autofree char *origin = url_origin(settings->send.url);
     g_autofree char *cause = client_try_connecting(self->client, origin);
     if (cause) {
-        host->fail(host, "url", "cannot connect: %s", cause);
+        self->host->fail(self->host, "url", "cannot connect: %s", cause);
         return false;
     }
-    if (!self->settings->login.url)
-        return true;
-
-    int64_t deadline_us = g_get_monotonic_time() + host->connect_timeout_ms * 1000;
-    start_login(self);
-    for (int64_t left_us; self->logging_in && (left_us = deadline_us - g_get_monotonic_time()) > 0;)
-        client_poll(self->client, (int)(left_us / 1000) + 1);
-    if (!self->token.value)
-        host->fail(host, "login_url", "%s",
-                   self->logging_in ? "login: no answer within connect_timeout" : self->login_failure.summary);
-    return self->token.value != NULL;
+    return (!settings->login.url || probe_login(self)) && (!settings->lookup.url || probe_lookup(self));
 }
 
 void sender_close(void *state)
 {
     Sender *self = state;
     client_free(self->client);
-    g_queue_clear(&self->awaiting_token);
+    g_queue_clear(&self->waiting);
     while (self->deliveries.head)
         delivery_free(self->deliveries.head->data);
     token_forget(&self->token);

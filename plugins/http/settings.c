@@ -42,7 +42,7 @@ const outboxd_option settings_options[] = {
     {"lookup_url", OUTBOXD_TEMPLATE, OUTBOXD_SECRET, NULL, "Where to ask whether an event has arrived", "token"},
     {"lookup_body", OUTBOXD_TEMPLATE, OUTBOXD_SECRET, NULL, "Makes the lookup a POST", "token"},
     {"lookup_header.*", OUTBOXD_TEMPLATE, OUTBOXD_SECRET, NULL, "A header of the lookup alone", "token"},
-    {"found_if", OUTBOXD_TEXT, OUTBOXD_REPEATABLE, NULL, "Rule: the lookup found it; replaces 2xx", NULL},
+    {"found_if", OUTBOXD_TEXT, OUTBOXD_REPEATABLE, NULL, "Rule: the lookup found it; lookup_url needs one", NULL},
     {"absent_if", OUTBOXD_TEXT, OUTBOXD_REPEATABLE, NULL, "Rule: it has not arrived; replaces 404", NULL},
 
     {"ca_file", OUTBOXD_TEXT, 0, NULL, "PEM certificates to trust instead of the system's", NULL},
@@ -141,11 +141,34 @@ static bool add_signing_keys(HttpSettings *self, const outboxd_setting *setting)
     return self->signing_keys->len > before || REFUSE(self->host, setting->name, "signing_secret is empty");
 }
 
+static bool template_names_event_details(const char *template)
+{
+    return template && g_regex_match_simple("\\{(topic}|type}|header\\.)", template, G_REGEX_RAW | G_REGEX_CASELESS, 0);
+}
+
+bool endpoint_names_event_details(const HttpEndpoint *endpoint)
+{
+    return template_names_event_details(endpoint->url) || template_names_event_details(endpoint->body);
+}
+
+/* A key can go by any name, so every fixed header counts. A wrong yes only makes the first request go alone. */
+static bool may_hold_credentials(const outboxd_setting *setting)
+{
+    if (g_str_has_prefix(setting->name, "header."))
+        return g_ascii_strcasecmp(setting->name, "header.Content-Type") != 0 &&
+               !template_names_event_details(setting->value);
+    return strcmp(setting->name, "login_url") == 0 ||
+           g_regex_match_simple("^(\\w+://)?[^/ ]*@|passw|(key|token|secret)[\"=>]", setting->value,
+                                G_REGEX_RAW | G_REGEX_CASELESS, 0) ||
+           g_regex_match_simple("^form\\..*(passw|key|token|secret)", setting->name, G_REGEX_RAW | G_REGEX_CASELESS, 0);
+}
+
 static bool read_setting(HttpSettings *self, const outboxd_setting *setting)
 {
     const outboxd_host *host = self->host;
     if (!check_dependencies(host, setting))
         return false;
+    self->has_credentials |= may_hold_credentials(setting);
     if (g_str_has_prefix(setting->name, "header."))
         return add_header(&self->send, host, setting);
     if (g_str_has_prefix(setting->name, "lookup_header."))
@@ -203,6 +226,8 @@ static bool read_send(HttpSettings *self)
     const char *body = host->option(host, "body");
     self->send.url = host->option(host, "url");
     self->send.method = METHODS[host->number(host, "method")];
+    self->has_one_url = !template_names_event_details(self->send.url);
+    self->keeps_replies = host->option(host, "reply_inbox") != NULL;
     self->form_filename = host->option(host, "form_filename");
     set_body_template(&self->send, host->option(host, "body_template"));
 
@@ -226,7 +251,7 @@ static bool read_send(HttpSettings *self)
     return true;
 }
 
-static void read_lookup(HttpSettings *self)
+static bool read_lookup(HttpSettings *self)
 {
     const outboxd_host *host = self->host;
     self->lookup.url = host->option(host, "lookup_url");
@@ -237,6 +262,12 @@ static void read_lookup(HttpSettings *self)
         if (!endpoint_has_header(&self->lookup, shared.name))
             g_array_append_val(self->lookup.headers, shared);
     }
+    /* Many APIs answer 200 with an empty list for what they do not have, and a wrong "found" loses the event. */
+    if (self->lookup.url && !host->option(host, "found_if"))
+        return REFUSE(host, "lookup_url",
+                      "lookup_url needs found_if, to say what only the answer for a known event holds; add a line such "
+                      "as: found_if = 200 \"number\":\\s*\"[^\"]");
+    return true;
 }
 
 static bool uses_token(const outboxd_host *host)
@@ -288,8 +319,7 @@ HttpSettings *settings_read(const outboxd_host *host)
         if (!read_setting(self, setting))
             return NULL;
     }
-    read_lookup(self);
-    if (!read_send(self) || !read_login(self) || !rules_read(&self->rules, host))
+    if (!read_lookup(self) || !read_send(self) || !read_login(self) || !rules_read(&self->rules, host))
         return NULL;
     return g_steal_pointer(&self);
 }

@@ -24,6 +24,9 @@ typedef struct HttpSettings {
     GPtrArray *signing_keys; /* GBytes */
     GRegex *token_pattern;   /* NULL: the token is at a JSON path. */
     RuleSet rules;
+    bool has_credentials; /* A login, a password or a key may go with its requests. */
+    bool has_one_url;     /* No topic, type or header chooses where an event is sent. */
+    bool keeps_replies;   /* The application reads the answers' bodies. */
 } HttpSettings;
 
 extern const outboxd_option settings_options[];
@@ -33,6 +36,9 @@ HttpSettings *settings_read(const outboxd_host *host);
 void settings_free(HttpSettings *settings);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpSettings, settings_free)
+
+/* Whether its URL or body needs more of an event than its id and key. */
+bool endpoint_names_event_details(const HttpEndpoint *endpoint);
 
 /* Whether the ini file gives the endpoint this header. */
 bool endpoint_has_header(const HttpEndpoint *endpoint, const char *name);

@@ -37,10 +37,12 @@ static json_t *follow_path(json_t *value, const char *path)
     return value;
 }
 
-static char *first_group(const GRegex *pattern, outboxd_bytes body)
+static char *first_group(const GRegex *pattern, HttpBody body)
 {
     g_autoptr(GMatchInfo) match = NULL;
-    if (!g_regex_match_full(pattern, body.data, (gssize)body.size, 0, 0, &match, NULL))
+    /* A token that reaches the cut may go on past it. */
+    GRegexMatchFlags flags = body.extent == BODY_WHOLE ? 0 : G_REGEX_MATCH_PARTIAL_HARD;
+    if (!g_regex_match_full(pattern, body.bytes.data, (gssize)body.bytes.size, 0, flags, &match, NULL))
         return NULL;
     return g_match_info_fetch(match, 1);
 }
@@ -54,11 +56,11 @@ static double lifetime_s(const outboxd_host *host, json_t *document)
     return MIN(seconds, LIFETIME_MAX_S);
 }
 
-const char *token_read(HttpToken *token, const HttpSettings *settings, const HttpAnswer *answer)
+TokenFault token_read(HttpToken *token, const HttpSettings *settings, const HttpAnswer *answer)
 {
     const outboxd_host *host = settings->host;
     /* As reals, numbers of any size parse. */
-    json_t *document = json_loadb(answer->body.data, answer->body.size, JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *document = json_loadb(answer->body.bytes.data, answer->body.bytes.size, JSON_DECODE_INT_AS_REAL, NULL);
     g_autofree char *value =
         settings->token_pattern ? first_group(settings->token_pattern, answer->body)
                                 : g_strdup(json_string_value(follow_path(document, host->option(host, "login_token"))));
@@ -66,16 +68,15 @@ const char *token_read(HttpToken *token, const HttpSettings *settings, const Htt
     json_decref(document);
 
     if (!value || !*value)
-        return settings->token_pattern ? " does not match login_token_pattern; check it and the credentials"
-                                       : " has no text at the JSON path login_token; check it and the credentials";
+        return TOKEN_MISSING;
     /* Such a token would make every event unsendable, and so a dead letter. */
     size_t size = strlen(value);
     if (size > TOKEN_LIMIT_BYTES || !header_value_is_valid(value, size) || !g_utf8_validate(value, -1, NULL))
-        return " gave a token that is over 16 KB or is not plain text";
+        return TOKEN_UNUSABLE;
 
     token_forget(token);
     token->value = g_steal_pointer(&value);
     token->renew_at_us = g_get_monotonic_time() - answer->elapsed_ms * 1000 + used_us;
     token->serial++;
-    return NULL;
+    return TOKEN_OK;
 }

@@ -9,9 +9,15 @@ typedef struct HttpToken {
     unsigned serial;     /* Tells one login's token from the next. */
 } HttpToken;
 
+typedef enum TokenFault {
+    TOKEN_OK,
+    TOKEN_MISSING,
+    TOKEN_UNUSABLE, /* Over 16 KB, or not plain text. */
+} TokenFault;
+
 bool token_is_fresh(const HttpToken *token);
 
-/* Takes the token from a login's 2xx answer. Returns NULL, or what is wrong, as words to follow the status. */
-const char *token_read(HttpToken *token, const HttpSettings *settings, const HttpAnswer *answer);
+/* Takes the token from a login's 2xx answer. */
+TokenFault token_read(HttpToken *token, const HttpSettings *settings, const HttpAnswer *answer);
 
 void token_forget(HttpToken *token);

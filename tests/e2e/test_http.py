@@ -15,7 +15,7 @@ import pytest
 from support import HOST, ROOT, TcpProxy, free_port, wait_for
 from support.endpoint import Endpoint, Reply
 from support.integrator import form_fields
-from support.nginx import Nginx
+from support.nginx import Nginx, tls_nginx
 from support.node import run_node
 
 AWKWARD_TEXT = 'Iğdır "ş" <a b=\'c\'> & \\ {id} {token} %41 \t\r\n]]> 😀'
@@ -183,15 +183,6 @@ def test_the_webhook_example_signs_each_attempt_with_both_keys(outboxd, writer):
     assert run_node(VERIFY, {"secrets": [old, new, other], "requests": requests}) == [[True, True, False]] * 2
 
 
-def tls_nginx(ca, directives="", identity=None):
-    nginx = Nginx(listen="ssl http2")
-    bundle = nginx.write_file("server.pem", (identity or ca.issue()).bundle.read_text())
-    authority = nginx.write_file("ca.pem", ca.certificate.read_text())
-    nginx.directives = (f"ssl_certificate {bundle}; ssl_certificate_key {bundle}; ssl_client_certificate {authority};"
-                        f"{directives} location / {{ echo_read_request_body; echo ok; }}")
-    return nginx
-
-
 def test_http2_with_a_client_certificate_outlasts_retired_connections(outboxd, writer, ca):
     client = ca.issue("erp")
     with tls_nginx(ca, "ssl_verify_client on; keepalive_requests 200;") as nginx:
@@ -313,6 +304,7 @@ def test_bad_settings_are_refused_with_their_remedy(bare_outboxd):
         ({"signing_secret": "c2VjcmV0", "header.webhook-id": "{key}"}, "signatures cover"),
         ({"reject_if": "failed"}, "must start with statuses"),
         ({"reject_if": "200 (open"}, "regular expression"),
+        ({"lookup_url": local + "/{id}"}, "add a line such as: found_if = 200 "),
         ({"found_if": "200"}, "without lookup_url"),
         ({"form.file": "{payload}"}, "without body = multipart"),
         ({"body": "multipart"}, "needs a field"),

@@ -1,6 +1,7 @@
 """What the http transport makes of each answer, and how it behaves while the destination is in trouble."""
 
 import collections
+import gzip
 import random
 import socket
 import time
@@ -50,7 +51,7 @@ def test_default_verdicts(outboxd, writer, endpoint):
         *((Reply(status), "rejected") for status in (400, 413, 422)),
         *((Reply(status), "failed") for status in (408, 409, 500)),
         *((Reply(status, "", {"Location": "/elsewhere"}), "failed", "redirect") for status in (302, 307)),
-        *((Reply(status), "waited") for status in (401, 429, 502, 503, 504)),
+        *((Reply(status), "waited") for status in (401, 402, 405, 410, 421, 423, 425, 429, 502, 503, 504, 511)),
     ])
     assert {request.target for request in endpoint.requests} == {"/hook"}
 
@@ -73,6 +74,69 @@ def test_the_first_matching_rule_wins(outboxd, writer, endpoint):
         (Reply(400, "a" * 100 + "!"), "failed", "too complex"),
         (Reply(400, "wrong"), "rejected"),
     ])
+
+
+def broken_off(status, beginning):
+    return Reply(status, beginning, {"Content-Length": "1000", "Connection": "close"})
+
+
+def test_a_status_stands_when_its_body_breaks_off(outboxd, writer, endpoint):
+    outboxd.transport(keep_delivered="1d")
+    run_script(outboxd, writer, endpoint, [
+        (broken_off(200, "{"), "confirmed"),
+        (Reply(200, "not gzip", {"Content-Encoding": "gzip"}), "confirmed"),
+        (Reply(103, "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"), "confirmed"),
+        (broken_off(422, "{"), "rejected", "cut short"),
+        (broken_off(503, ""), "waited"),
+    ])
+
+
+def test_a_200_whose_body_stalls_is_sent_once(outboxd, writer, endpoint):
+    outboxd.transport(timeout="2s")
+    endpoint.respond = lambda _: Reply(200, "{", {"Content-Length": "1000"} if len(endpoint.requests) == 1 else {})
+    ids = writer.write()
+    outboxd.drain()
+    assert [request.id for request in endpoint.requests] == ids
+
+
+@pytest.mark.parametrize("answer, settings", [
+    (Reply(100, "", {"Connection": "close"}), {}),
+    (Reply(103, "HTTP/1.1 200 OK\r\nContent-Le", {"Connection": "close"}), {}),
+    (broken_off(200, '{"num'), {"reply_inbox": "replies"}),
+], ids=["interim", "half a head", "half a reply"])
+def test_too_little_of_an_answer_is_an_unknown_outcome(outboxd, writer, endpoint, answer, settings):
+    outboxd.transport(on_unknown="dead_letter", **settings)
+    endpoint.respond = lambda _: answer
+    writer.write()
+    outboxd.drain(expect=1)
+    assert (len(endpoint.requests), len(outboxd.dead_letters())) == (1, 1)
+
+
+def test_a_rule_is_not_passed_over_because_the_body_is_cut_or_compressed(outboxd, writer, endpoint):
+    outboxd.transport(reject_if="200 refused", duplicate_if=r"409 1001\b", unavailable_if="422 503 credit",
+                      response_limit="1KB")
+    gzipped = {"Content-Encoding": "gzip"}
+    run_script(outboxd, writer, endpoint, [
+        (Reply(200, "x" * 1024 + "refused"), "failed", "too little to decide reject_if"),
+        (broken_off(200, "ref"), "failed", "too little to decide reject_if"),
+        (broken_off(200, "refused"), "rejected"),
+        (Reply(200, gzip.compress(b"refused " * 50), gzipped), "rejected", "reject_if"),
+        (Reply(200, gzip.compress(b"x" * 50_000_000), gzipped), "failed", "response_limit"),
+        (Reply(409, " " * 1020 + "10012"), "failed"),
+        (Reply(409, "1001 " + "x" * 2000), "confirmed"),
+        (Reply(422, "x" * 1024 + "credit"), "failed"),
+        (Reply(503, "x" * 2000), "waited"),
+        (broken_off(201, "{"), "confirmed"),
+    ])
+
+
+@pytest.mark.parametrize("status, settings", [(413, {}), (422, {}), (400, {"reject_if": "400"})])
+def test_a_refusal_that_names_the_event_s_fault_is_never_an_outage(outboxd, writer, endpoint, status, settings):
+    outboxd.transport(**settings)
+    endpoint.respond = lambda _: Reply(status)
+    writer.write(20, keys=20)
+    outboxd.drain(expect=1)
+    assert len(outboxd.dead_letters()) == len(endpoint.requests) == 20
 
 
 @pytest.mark.parametrize("status", [403, pytest.param(404, marks=pytest.mark.soak)])

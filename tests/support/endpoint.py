@@ -39,6 +39,10 @@ def json_reply(document: object, status: int = 200) -> Reply:
     return Reply(status, json.dumps(document, ensure_ascii=False), {"Content-Type": "application/json"})
 
 
+def page_reply(status: int) -> Reply:
+    return Reply(status, "<html><h1>Sorry</h1></html>", {"Content-Type": "text/html"})
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

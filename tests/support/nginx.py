@@ -1,5 +1,8 @@
 """nginx, as a real destination."""
 
+from typing import Optional
+
+from .certificates import CertificateAuthority, Identity
 from .process import HOST, Process, Server, free_port, is_listening, unprivileged_user
 
 LOG_FIELDS = ("id", "at", "status", "protocol", "connection", "path")
@@ -37,3 +40,13 @@ class Nginx(Server):
         """The access log. A line is written just after its answer."""
         lines = (self.directory / "access.log").read_text().split("\n")[:-1]
         return [dict(zip(LOG_FIELDS, line.split(" ", len(LOG_FIELDS) - 1))) for line in lines]
+
+
+def tls_nginx(ca: CertificateAuthority, directives: str = "", identity: Optional[Identity] = None) -> Nginx:
+    """Speaks HTTP/2, and answers "ok" to whatever `directives` do not catch."""
+    nginx = Nginx(listen="ssl http2")
+    bundle = nginx.write_file("server.pem", (identity or ca.issue()).bundle.read_text())
+    authority = nginx.write_file("ca.pem", ca.certificate.read_text())
+    nginx.directives = (f"ssl_certificate {bundle}; ssl_certificate_key {bundle}; ssl_client_certificate {authority};"
+                        f"{directives} location / {{ echo_read_request_body; echo ok; }}")
+    return nginx
