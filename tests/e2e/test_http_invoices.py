@@ -1,5 +1,6 @@
 """E-invoice integrators: the example files, logins, lookups, and each invoice issued once."""
 
+import json
 import random
 import re
 import signal
@@ -72,21 +73,66 @@ def test_an_example_from_first_invoice_to_corrected_one(outboxd, db, writer, int
     assert db.count("outboxd.delivered") == 6
 
 
-def test_the_sql_of_the_manual(outboxd, db, integrator):
-    write, take, reconcile = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/e-invoicing.md").read_text(), re.DOTALL)
-    integrator.install_example(outboxd, "invoice-json", **QUICK)
+def manual_sql():
+    return re.findall(r"```sql\n(.*?)```", (ROOT / "docs/e-invoicing.md").read_text(), re.DOTALL)
+
+
+def write_orders(outboxd, db, tax_numbers):
+    """Orders 0, 1 and so on of one customer, written as the manual does it. Returns their invoices' UUIDs."""
     outboxd.transport("orders", plugin="file", topics="orders.*", path=outboxd.directory / "orders.jsonl")
-    db.execute("CREATE TABLE orders (id int, status text, ettn uuid, invoice_number text, invoice_error text)")
-    for order, tax_number in (("782", ubl.VALID_TAX_NUMBER), ("783", "yok")):
-        ettn = str(uuid.uuid4())
+    db.execute("CREATE TABLE orders (id int, status text, ettn uuid, invoice_number text UNIQUE, invoice_error text)")
+    ettns = [str(uuid.uuid4()) for _ in tax_numbers]
+    for order, (ettn, tax_number) in enumerate(zip(ettns, tax_numbers)):
         db.execute(f"INSERT INTO orders VALUES ({order})")
-        db.execute(write.replace("782", order).replace(":'ettn'", f"'{ettn}'")
-                   .replace(":'ubl'", f"$ubl${ubl.invoice(ettn, tax_number)}$ubl$"))
+        db.execute(manual_sql()[0].replace("782", str(order)).replace(":'ettn'", f"'{ettn}'")
+                   .replace(":'ubl'", f"$ubl${ubl.invoice(ettn, tax_number, size=100)}$ubl$"))
+    return ettns
+
+
+def test_the_sql_of_the_manual(outboxd, db, integrator):
+    _, take, reconcile = manual_sql()
+    integrator.install_example(outboxd, "invoice-json", **QUICK)
+    write_orders(outboxd, db, [ubl.VALID_TAX_NUMBER, "yok"])
     outboxd.drain(expect=1)
-    assert [db.execute(take).rowcount for _ in range(3)] == [1, 1, 0]
-    assert db.value("SELECT invoice_number FROM orders WHERE id = 782") == integrator.issued[0].number
-    assert "geçersiz" in db.value("SELECT invoice_error FROM orders WHERE id = 783")
-    assert [order for order, _ in db.rows(reconcile)] == [783]
+    db.execute(take)
+    assert db.value("SELECT invoice_number FROM orders WHERE id = 0") == integrator.issued[0].number
+    assert "geçersiz" in db.value("SELECT invoice_error FROM orders WHERE id = 1")
+    assert [order for order, _ in db.rows(reconcile)] == [1]
+
+
+def test_the_manual_sets_an_unusable_reply_aside(outboxd, db, integrator):
+    def numbered(number, **more):
+        return json.dumps({"succeed": True, "data": {"docNo": number, **more}})
+
+    cases = [(numbered("A1"), None), (numbered("A2") + "<br>Warning", "invalid input syntax"),
+             (numbered("A3", document="x" * 2000), "cut at response_limit"), (numbered("A1"), "duplicate key"),
+             (numbered("A4").encode() + b"\xff", "no number"), (numbered("A5", note="\0"), "Unicode"),
+             (numbered("A6"), None)]
+    integrator.install_example(outboxd, "invoice-json", response_limit="1KB", **QUICK)
+    bodies = dict(zip(write_orders(outboxd, db, [ubl.VALID_TAX_NUMBER] * len(cases)), (body for body, _ in cases)))
+    serve = integrator.respond
+    integrator.respond = lambda request: Reply(200, bodies[request.id]) if request.id in bodies else serve(request)
+    outboxd.drain()
+    db.execute(manual_sql()[1])
+
+    orders = db.rows("SELECT invoice_number, invoice_error FROM orders ORDER BY id")
+    assert [number for number, _ in orders] == ["A1", None, None, None, None, None, "A6"]
+    assert all(cause in error if cause else error is None for (_, error), (_, cause) in zip(orders, cases)), orders
+
+
+@pytest.mark.parametrize("example, answer", [
+    ("invoice-multipart", '{"InvoiceNumber": null}'), ("invoice-json", '{"succeed": true, "data": null}'),
+    ("invoice-soap", "<InvoiceNumber> </InvoiceNumber>")])
+def test_an_answer_without_a_number_confirms_nothing(outboxd, db, writer, integrator, example, answer):
+    integrator.install_example(outboxd, example, timeout="2s", **QUICK)
+    documents = publish(writer, size=100)
+    serve = integrator.respond
+    integrator.respond = lambda request: (
+        serve(request) if integrator.SECRET.encode() in request.body else Reply(200, answer))
+    outboxd.start().wait_for_log("lookup: HTTP 200 says neither found nor absent")
+    integrator.respond = serve
+    outboxd.wait_for_status(pending=0, dead_letters=0)
+    assert_each_issued_once(db, writer, integrator, documents)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -115,7 +161,7 @@ def test_a_duplicate_that_the_lookup_does_not_know_is_not_delivered(outboxd, wri
     Reply(500), Reply(200, "<p>Bakım</p>", {"Content-Type": "text/html"}), json_reply({"succeed": False}),
 ], ids=["500", "page", "refusal"])
 def test_an_unclear_lookup_neither_sends_nor_confirms(outboxd, db, writer, integrator, answer):
-    integrator.install_example(outboxd, "invoice-json", found_if=None, max_attempts=2, timeout="1s", **QUICK)
+    integrator.install_example(outboxd, "invoice-json", found_if=200, max_attempts=2, timeout="1s", **QUICK)
     documents = publish(writer)
     [unclear] = documents
     serve = integrator.respond

@@ -160,7 +160,7 @@ class Integrator(Endpoint):
                              f"<s:Body>{content}</s:Body></s:Envelope>", {"Content-Type": "text/xml; charset=utf-8"})
 
     def _soap_call(self, request: Request) -> str:
-        action = request.headers["SOAPAction"].strip('"')
+        action = json.loads(request.headers["SOAPAction"])  # SOAP 1.1 demands the quotes.
         call = ElementTree.fromstring(request.body).find(f"{{*}}Body/{action}")
         assert call is not None and request.headers.get_content_type() == "text/xml"
         if action == "Login" and call.findtext("Password") == self.SECRET:
