@@ -1,6 +1,7 @@
 """Refused credentials must not lock the account, and an expired token must not look like them."""
 
 import itertools
+import signal
 
 import pytest
 
@@ -104,3 +105,15 @@ def test_a_first_request_that_hangs_does_not_hold_up_the_others(outboxd, writer,
     relay = outboxd.start()
     wait_for(lambda: len(endpoint.accepted) == 9)
     assert relay.stop() == 0
+
+
+def test_a_reload_with_the_right_key_ends_the_wait(outboxd, writer, endpoint):
+    outboxd.transport(breaker_cooldown="1h", breaker_cooldown_max="1h", **{"header.X-Api-Key": "wrong"})
+    endpoint.respond = lambda request: Reply(200 if request.headers["X-Api-Key"] == "right" else 401)
+    writer.write(10, keys=10)
+    relay = outboxd.start()
+    relay.wait_for_log("breaker open: HTTP 401; check the password or key")
+    outboxd.transport(**{"header.X-Api-Key": "right"})
+    relay.send_signal(signal.SIGHUP)
+    outboxd.wait_for_status(pending=0, dead_letters=0)
+    writer.check(endpoint.accepted)
