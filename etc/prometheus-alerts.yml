@@ -40,6 +40,18 @@ groups:
         labels: {severity: warning, owner: application}
         annotations:
           summary: "Events whose topic no transport takes: {{ $value }}."
+      - alert: OutboxdOutboxStopped
+        expr: max by (job, outbox) (outboxd_outbox_stopped) > 0
+        for: 2m
+        labels: {severity: critical, owner: application}
+        annotations:
+          summary: A change to its table has stopped the outbox {{ $labels.outbox }}; its events wait.
+      - alert: OutboxdUnsettledEvents
+        expr: max by (job, outbox) (outboxd_unsettled_events) > 0
+        for: 5m
+        labels: {severity: warning, owner: application}
+        annotations:
+          summary: "Delivered rows that {{ $labels.outbox }} keeps pending: {{ $value }}."
       - alert: OutboxdReloadFailed
         expr: outboxd_reload_failed > 0
         for: 5m
@@ -47,7 +59,7 @@ groups:
         annotations:
           summary: Relay {{ $labels.instance }} refused its new configuration, and would not start from it.
       - alert: OutboxdCaptureStopped
-        expr: max by (job, outbox) (outboxd_capture_streaming) == 0
+        expr: max by (job, outbox) (outboxd_capture_streaming) == 0 or max by (job, outbox) (outboxd_capture_stopped) > 0
         for: 5m
         labels: {severity: critical, owner: platform}
         annotations:

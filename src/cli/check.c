@@ -5,6 +5,7 @@
 #include "cli/output.h"
 #include "daemon/setup.h"
 #include "host/probe.h"
+#include "store/continuity.h"
 #include "store/status.h"
 
 #include <signal.h>
@@ -83,6 +84,17 @@ static bool check_tables(Checkup *checkup, GError **error)
     return true;
 }
 
+static bool check_continuity(Checkup *checkup, GError **error)
+{
+    const GPtrArray *outboxes = checkup->setup->outboxes;
+    for (unsigned i = 0; i < outboxes->len; i++) {
+        if (!continuity_check_former_tables(checkup->db, outboxes->pdata[i], error) ||
+            !continuity_check_numbers(checkup->db, outboxes->pdata[i], true, &(bool){false}, error))
+            return false;
+    }
+    return true;
+}
+
 /* Of what `status` would say, the things that this file could mend. */
 static bool check_contents(Checkup *checkup, GError **error)
 {
@@ -107,6 +119,7 @@ static void check_database(Checkup *checkup)
     static bool (*const steps[])(Checkup *, GError **) = {
         check_server,
         check_tables,
+        check_continuity,
         check_contents,
     };
     const Config *config = checkup->setup->config;

@@ -129,6 +129,9 @@ static bool review_lost(const ColumnRecord *record, const RoleTerms *terms, cons
     if (found && is_new(record, found) && outbox_is_captured(record->table->section))
         return true;
     bool was_replaced = table_column(record->table, name) != NULL;
+    /* That is how a type is changed without a long lock. But a new mark may be empty in rows that were delivered. */
+    if (found && g_str_equal(found->name, name) && !g_str_equal(terms->role->key, "published_column"))
+        return true;
     char *change = g_strdup_printf("%s, which was its %s, %s", name, terms->role->key,
                                    was_replaced ? "was dropped and another column has its name" : "is gone");
     return refuse(record, terms, change, found, NULL, error);

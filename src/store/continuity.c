@@ -88,25 +88,33 @@ static bool check_former_table(Db *db, const Outbox *outbox, const PGresult *for
         former, was_whole ? "replaced by" : "detached from", outbox->table, outbox_fragment(outbox, "outbox"));
 }
 
-static bool execute(Db *db, const Outbox *outbox, const char *sql, GError **error)
+static bool execute(Db *db, const Outbox *outbox, const char *sql, const Params *params, GError **error)
 {
-    g_autoptr(PGresult) result = ask(db, outbox, sql, NULL, error);
+    g_autoptr(PGresult) result = ask(db, outbox, sql, params, error);
     return result != NULL;
 }
 
-bool continuity_check_start(Db *db, const Outbox *outbox, GError **error)
+bool continuity_check_former_tables(Db *db, const Outbox *outbox, GError **error)
 {
-    if (!continuity_check_unchanged(db, outbox, error) ||
-        !execute(db, outbox,
-                 "SELECT outboxd.notice_restore({outbox}, last_value - (NOT is_called)::integer) FROM {sequence}",
-                 error))
-        return false;
     g_autoptr(PGresult) formers = ask(db, outbox, sql_former_tables, TEXT_PARAMS(outbox->table), error);
     for (int row = 0; formers && row < PQntuples(formers); row++) {
         if (!check_former_table(db, outbox, formers, row, error))
             return false;
     }
-    return formers && execute(db, outbox, "SELECT outboxd.forget_former_tables({outbox})", error);
+    return formers != NULL;
+}
+
+bool continuity_check_start(Db *db, const Outbox *outbox, GError **error)
+{
+    /* If a migration comes between the check and the record, the next reading must find what it left behind. */
+    g_autoptr(PGresult) checked = ask(db, outbox, "SELECT outboxd.family_of({outbox})", NULL, error);
+    return checked && continuity_check_unchanged(db, outbox, error) &&
+           execute(db, outbox,
+                   "SELECT outboxd.notice_restore({outbox}, last_value - (NOT is_called)::integer) FROM {sequence}",
+                   NULL, error) &&
+           continuity_check_former_tables(db, outbox, error) &&
+           execute(db, outbox, "SELECT outboxd.forget_former_tables({outbox}) WHERE outboxd.family_of({outbox}) = $1",
+                   TEXT_PARAMS(result_text(checked, 0, 0)), error);
 }
 
 /* ---- Numbers ---- */

@@ -14,7 +14,10 @@ bool continuity_check_layout(const Outbox *outbox, const PGresult *row, int64_t 
 /* Asks and judges. */
 bool continuity_check_unchanged(Db *db, const Outbox *outbox, GError **error);
 
-/* Before reading afresh: notices a restore or a rename, and fails if pending events were left in a former table. */
+/* Fails if pending events were left in a table that was the outbox, or a partition of it. */
+bool continuity_check_former_tables(Db *db, const Outbox *outbox, GError **error);
+/* Before reading afresh: the checks above. It also notices a restore or a rename, and records the tables as they are.
+ */
 bool continuity_check_start(Db *db, const Outbox *outbox, GError **error);
 /* Fails if the numbers no longer tell the order of a key's events. While `*has_rows_ahead`, any new row can do that. */
 bool continuity_check_numbers(Db *db, const Outbox *outbox, bool is_first, bool *has_rows_ahead, GError **error);

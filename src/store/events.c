@@ -28,12 +28,12 @@ bool events_list(const Desk *desk, const Selection *selection, bool only_retryin
                  GError **error)
 {
     g_autofree char *most = limit_sql(limit);
-    g_autofree char *whole =
-        sql_fill(sql_operator_event, NULL, "content", "", "limit", most, "chosen",
-                 only_retrying ? "{pending} AND {chosen} AND {seq} = ANY (ARRAY(SELECT seq FROM outboxd.parked "
-                                 "WHERE outbox = {outbox} AND state = 'waiting'))"
-                               : "{pending} AND {chosen}",
-                 "shown", "p.state IS DISTINCT FROM 'dead'", NULL);
+    g_autofree char *whole = sql_fill(
+        sql_operator_event, NULL, "content", "", "limit", most, "chosen",
+        only_retrying ? "{pending} AND {chosen} AND {seq} = ANY (ARRAY(SELECT seq FROM outboxd.parked "
+                        "WHERE outbox = {outbox} AND state = 'waiting' AND (class <> 'deferred' OR attempts > 0)))"
+                      : "{pending} AND {chosen}",
+        "shown", "p.state IS DISTINCT FROM 'dead'", NULL);
     return stream_outboxes(desk, selection, whole, sink, owner, error);
 }
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, Database, Outboxd, Postgres, Process, Writer, captured, holds_for, postgres_program, wait_for
+from support import (Database, Outboxd, Postgres, Process, Writer, captured, holds_for, postgres_program, version_1,
+                     wait_for)
 from support.captured import arrived
 
-VERSION_1 = ["version", "outbox", "relay", "inbox", "delivery", "adoption", "capture"]
 ACCEPT = "SELECT outboxd.capture_accept('legacy')"
 
 
@@ -22,7 +22,7 @@ def outboxd(bare_outboxd, writer, db):
 
 
 def begin_under_version_1(db):
-    db.execute("".join((ROOT / f"src/store/sql/schema/{step}.sql").read_text() for step in VERSION_1))
+    version_1.install(db)
     db.execute("CREATE PUBLICATION outboxd_legacy FOR TABLE outbox "
                "WITH (publish = 'insert', publish_via_partition_root = true)")
     db.execute("INSERT INTO outboxd.capture (slot, name, source, publication, lsn) "

@@ -140,7 +140,7 @@ def test_a_due_time_with_no_zone_needs_the_zone_stated(outboxd, db, destination,
     assert waits(db, outboxd, destination, 1) == {"a": 2}
     assert destination.ids() == ["due"]
     outboxd.env.pop("PGTZ", None)  # An operator's shell lacks the service's environment.
-    assert outboxd.status()["retrying"] == 1
+    assert outboxd.status().items() >= {"pending": 1, "retrying": 0}.items()
 
 
 def test_pgtz_states_the_zone_through_a_pooler(outboxd, db, destination):

@@ -111,6 +111,7 @@ def test_events_that_a_swap_left_behind_stop_the_outbox_until_they_are_delivered
     endpoint.wait_for("another outbox")
     assert relay.stop() == 0
     assert "public.archive" in outboxd.drain(expect=1).stderr
+    assert "public.archive was replaced" in outboxd.run("check", expect=1).stdout
 
     outboxd.configure({"outbox archive": {"table": "archive"}})
     outboxd.start()

@@ -122,6 +122,8 @@ INCIDENTS = {
     "OutboxdBreakerOpen": ('outboxd_breaker_state{transport="main"}', 0, 2),
     "OutboxdDeadLetters": (f"outboxd_dead_letters{ROUTE}", 0, 1),
     "OutboxdUnroutedEvents": ('outboxd_unrouted_events{outbox="default"}', 0, 1),
+    "OutboxdOutboxStopped": ('outboxd_outbox_stopped{outbox="legacy"}', 0, 1),
+    "OutboxdUnsettledEvents": (f"outboxd_unsettled_events{ROUTE}", 0, 1),
     "OutboxdReloadFailed": ("outboxd_reload_failed", 0, 1),
     "OutboxdCaptureStopped": ('outboxd_capture_streaming{outbox="wal"}', 1, 0),
     "OutboxdSlotKeepsWal": ('outboxd_capture_retained_bytes{outbox="wal"}', 10**6, 10**10),

@@ -35,10 +35,25 @@ MUTATIONS = {
         "src/store/sql/not_parked.sql", "WHERE p.holds AND", "WHERE false AND",
         end_to_end("test_dead_letters", "holds_its_key")),
     "what was read is not made durable": (
-        "src/store/sql/schema/relay.sql", "WHEN 'off' THEN set_config", "WHEN 'never' THEN set_config",
+        "src/store/sql/schema/v2_relay.sql", "WHEN 'off' THEN set_config", "WHEN 'never' THEN set_config",
         end_to_end("test_relays", "made_durable")),
     "any verdict counts as a confirm": (
         "src/core/route_send.c", "key->head->verdict == OUTBOXD_CONFIRMED", "key->head->verdict != 0", SIMULATION),
+    "a changed row is not read again": (
+        "src/core/route_settle.c", "if (event->has_changed)", "if (false)", SIMULATION),
+    "an event is sent however long it has waited": (
+        "src/core/route_recheck.c", "#define STALE_AFTER SECOND", "#define STALE_AFTER (60 * SECOND)", SIMULATION),
+    "new content may follow its key's later events": (
+        "src/core/route_recheck.c", "event->seq <= safe_through ?", "true || safe_through ?", SIMULATION),
+    "a slow confirm shows life as of its end": (
+        "src/core/gate.c", "departure.at + gate->clock_offset", "now + gate->clock_offset", SIMULATION),
+    "relays compare their own clocks": (
+        "src/core/lease.c", "lease->clock_offset = least;", "lease->clock_offset = 0;", SIMULATION),
+    "a slow confirm starts the count of rejections again": (
+        "src/core/gate.c", "if (departure.number > gate->first_rejection)", "if (true)", SIMULATION),
+    "a blanket 4xx rejects every event": (
+        "src/core/failure.c", "if (gate_on_rejected(gate, departure))", "if (gate_on_rejected(gate, departure) && false)",
+        SIMULATION),
     "a doubt is forgotten": (
         "src/core/failure.c", "fate.kind = FATE_WAIT;", "event->view.may_have_arrived = false;", SIMULATION),
 }

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from support import ROOT, wait_for
+from support import version_1, wait_for
 from support.callbacks import ADYEN_SECRET, Callbacks, adyen_body
 
 NO_PUBLIC_EXECUTE = "ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC"
@@ -12,22 +12,6 @@ REWRITES = [f"UPDATE outboxd.inbox SET {change}" for change in (
     "inbox = 'other'", "received_at = now()", "seq = DEFAULT", "emptied = true")] + [
     "DELETE FROM outboxd.inbox", "TRUNCATE outboxd.inbox", "SELECT outboxd.inbox_put('in', 'forged', NULL, '', NULL)",
     "SELECT outboxd.inbox_erase('k')", "SELECT outboxd.inbox_expire('in', '0s', '0s', 1)", "DELETE FROM outboxd.seen"]
-
-# What `init` of release 0.1 granted.
-OLD_WRITER = """GRANT USAGE ON SCHEMA outboxd TO {role}; GRANT INSERT ON outboxd.outbox, outboxd.seen TO {role};
-    GRANT SELECT, UPDATE ON outboxd.inbox TO {role}; GRANT SELECT ON outboxd.inbox_state TO {role}"""
-OLD_RELAY = """GRANT USAGE ON SCHEMA outboxd TO {role};
-    GRANT SELECT ON outboxd.schema_version, outboxd.outbox_seq_seq TO {role};
-    GRANT SELECT, INSERT, UPDATE, DELETE ON outboxd.outbox, outboxd.relay, outboxd.doubt, outboxd.parked, outboxd.inbox,
-        outboxd.inbox_receiver, outboxd.capture TO {role};
-    GRANT SELECT, INSERT, UPDATE ON outboxd.transport, outboxd.origin, outboxd.inbox_state TO {role};
-    GRANT SELECT, UPDATE ON outboxd.orders TO {role}; GRANT SELECT, INSERT, DELETE ON outboxd.delivered TO {role};
-    GRANT SELECT, INSERT ON outboxd.action TO {role}"""
-
-
-def install_version_1(db):
-    for step in ("version", "outbox", "relay", "inbox", "delivery", "adoption", "capture"):
-        db.execute((ROOT / f"src/store/sql/schema/{step}.sql").read_text())
 
 
 def assert_refused(db, role, statements):
@@ -167,16 +151,16 @@ def test_a_plain_init_upgrades_the_roles_of_version_1(bare_outboxd, db, hardened
     writer, group, member, admin, delegate, relay = (db.create_role() for _ in range(6))
     if hardened:
         db.execute(NO_PUBLIC_EXECUTE)
-    install_version_1(db)
+    version_1.install(db)
     db.execute(f"GRANT {group} TO {member}")
     for role in (writer, group, relay):
-        db.execute(OLD_WRITER.format(role=role))
+        db.execute(version_1.WRITER.format(role=role))
     db.execute(f"GRANT USAGE ON SCHEMA outboxd TO {admin} WITH GRANT OPTION;"
                f"GRANT ALL ON ALL TABLES IN SCHEMA outboxd TO {admin} WITH GRANT OPTION;"
                f"GRANT ALL ON ALL SEQUENCES IN SCHEMA outboxd TO {admin} WITH GRANT OPTION")
     with db.connect(admin) as connection:
-        connection.execute(OLD_WRITER.format(role=delegate))
-        connection.execute(OLD_RELAY.format(role=relay))
+        connection.execute(version_1.WRITER.format(role=delegate))
+        connection.execute(version_1.RELAY.format(role=relay))
 
     bare_outboxd.init()
 
@@ -189,7 +173,7 @@ def test_a_plain_init_upgrades_the_roles_of_version_1(bare_outboxd, db, hardened
 
 
 def test_the_messages_of_version_1_go_on_as_they_were(bare_outboxd, db):
-    install_version_1(db)
+    version_1.install(db)
     for message_id, key in [("done", "a"), ("next", "a"), ("stuck", "b"), ("held", "b"), ("raw", None)]:
         db.execute("SELECT outboxd.inbox_put('in', %s, %s, %s, '{}')", [message_id, key, b"text" if key else b"\xff"])
     db.execute("SELECT outboxd.inbox_take('in'), outboxd.inbox_fail('in', 'stuck', 'why', true),"

@@ -32,5 +32,6 @@ FROM seen WHERE state NOT IN ('dead', 'unsettled') GROUP BY 1, 2
 UNION ALL
 SELECT {parked_transport}, state, sum(events)::bigint, extract(epoch FROM now() - min(since)), NULL, false
 FROM (SELECT topic, state, count(*) AS events, min(parked_at) AS since FROM outboxd.parked
-      WHERE coalesce(outbox = {outbox} AND state <> 'cleared', false) GROUP BY 1, 2) p
+      WHERE coalesce(outbox = {outbox} AND state <> 'cleared' AND (class <> 'deferred' OR attempts > 0), false)
+      GROUP BY 1, 2) p
 GROUP BY 1, 2

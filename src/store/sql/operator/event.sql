@@ -1,7 +1,8 @@
 -- The chosen rows of an outbox. {content}: nothing, or more members.
 SELECT json_build_object(
     'id', id, 'outbox', {outbox_name}, 'transport', r.transport, 'topic', r.topic, 'key', r.key, 'type', type,
-    'state', CASE WHEN r.state = 'pending' AND p.state = 'waiting' THEN 'retrying' ELSE r.state END,
+    'state', CASE WHEN r.state = 'pending' AND p.state = 'waiting' AND (p.class <> 'deferred' OR p.attempts > 0)
+                  THEN 'retrying' ELSE r.state END,
     'created_at', created_at,
     'age_seconds', CASE WHEN isfinite(created_at) THEN round(extract(epoch FROM now() - created_at)) END,
     'attempts', coalesce(p.attempts, 0), 'class', p.class, 'error', p.error, 'correlation_id', p.correlation_id,
