@@ -16,6 +16,8 @@
 enum {
     /* Servers take a moment to refuse a password. A trial that takes longer is more likely a slow event. */
     LONGEST_TRIAL_US = 3 * G_USEC_PER_SEC,
+    /* Time for the host to hear that the credentials were refused. */
+    HOLD_US = G_USEC_PER_SEC,
 };
 
 typedef struct Delivery Delivery;
@@ -33,6 +35,9 @@ typedef struct Sender {
     const Delivery *trial; /* NULL: none is under way. */
     int64_t trial_ends_us;
     GQueue waiting; /* For the login or the trial. */
+    /* Events that cross a refusal on its way to the host would each cost a login, so they are held and handed back. */
+    GQueue held;
+    int64_t hold_ends_us; /* 0: none are being held. */
 
     HttpVerdict last; /* Of the last login that failed, or of the lookup that `check` makes. */
     bool checking_lookup;
@@ -75,6 +80,7 @@ static void delivery_end(Delivery *self, const outboxd_result *result)
         final.verdict = OUTBOXD_UNAVAILABLE;
         final.summary = result->summary;
         final.login_refused = true;
+        self->sender->hold_ends_us = g_get_monotonic_time() + HOLD_US;
     }
     const outboxd_host *host = self->sender->host;
     host->done(host, self->event, &final);
@@ -284,18 +290,29 @@ void sender_send(void *state, const outboxd_event *event)
     *added = (Delivery){
         .sender = self, .link.data = added, .event = event, .use.refusals_before = self->credentials.refusals};
     g_queue_push_tail_link(&self->deliveries, &added->link);
-    delivery_go_to(added, event->may_have_arrived && self->settings->lookup.url ? ASK_FIRST : SEND);
+    if (self->hold_ends_us && g_get_monotonic_time() < self->hold_ends_us)
+        g_queue_push_tail(&self->held, added);
+    else
+        delivery_go_to(added, event->may_have_arrived && self->settings->lookup.url ? ASK_FIRST : SEND);
+}
+
+/* Returns whether the time has come, and shortens `*timeout_ms` so that the poll does not outlast it. */
+static bool is_due(int64_t at_us, int *timeout_ms)
+{
+    int64_t left_us = at_us - g_get_monotonic_time();
+    *timeout_ms = (int)CLAMP((left_us + 999) / 1000, 0, *timeout_ms);
+    return left_us <= 0;
 }
 
 void sender_poll(void *state, int timeout_ms)
 {
     Sender *self = state;
-    if (self->trial) {
-        int64_t left_us = self->trial_ends_us - g_get_monotonic_time();
-        if (left_us > 0)
-            timeout_ms = (int)MIN(timeout_ms, left_us / 1000 + 1);
-        else
-            release_waiting(self, NULL);
+    if (self->trial && is_due(self->trial_ends_us, &timeout_ms))
+        release_waiting(self, NULL);
+    if (self->hold_ends_us && is_due(self->hold_ends_us, &timeout_ms)) {
+        self->hold_ends_us = 0;
+        for (Delivery *held; (held = g_queue_pop_head(&self->held));)
+            delivery_end(held, &(outboxd_result){.verdict = OUTBOXD_RETURNED});
     }
     client_poll(self->client, timeout_ms);
 }
@@ -380,6 +397,7 @@ void sender_close(void *state)
     Sender *self = state;
     client_free(self->client);
     g_queue_clear(&self->waiting);
+    g_queue_clear(&self->held);
     while (self->deliveries.head)
         delivery_free(self->deliveries.head->data);
     token_forget(&self->token);
