@@ -64,7 +64,7 @@ static Fate judge_rejected(Event *event, Departure departure, Gate *gate, GRand 
 static Fate judge_unavailable(Event *event, Gate *gate, GRand *random, Micros now)
 {
     if (event->answer->login_refused)
-        gate_on_login_refused(gate, now);
+        gate_on_login_refused(gate, now, !event->put_back && !event->parked);
     else
         gate_on_failure(gate, now, true);
     /* While other events keep the breaker closed, nothing else would slow down one that always gets this verdict. */

@@ -102,8 +102,8 @@ void gate_on_alive(Gate *gate)
 {
     gate->tripped = false;
     gate->has_seen_life = true;
-    gate->failures = 0;
-    gate->cooldown = gate->login_wait = 0;
+    gate->failures = gate->refused_events = 0;
+    gate->cooldown = gate->login_wait = gate->untried_probe_at = 0;
     if (gate->ramp < gate->policy->max_in_flight)
         gate->ramp++;
 }
@@ -159,8 +159,10 @@ static Micros times(Micros time, int factor)
     return MIN(time, NEVER / 4 / factor) * factor;
 }
 
-void gate_on_login_refused(Gate *gate, Micros now)
+void gate_on_login_refused(Gate *gate, Micros now, bool was_untried)
 {
+    gate->refused_events += was_untried;
+    gate->untried_probe_at = gate->refused_events > 1 ? 0 : now + gate->policy->breaker_cooldown_max;
     if (!gate->tripped)
         trip(gate);
     else if (!is_probing(gate, now))
@@ -169,6 +171,13 @@ void gate_on_login_refused(Gate *gate, Micros now)
         MAX(times(gate->login_wait, LOGIN_WAIT_GROWTH), times(gate->policy->breaker_cooldown, FIRST_LOGIN_WAIT));
     gate->login_wait = MIN(wait, times(gate->policy->breaker_cooldown_max, LONGEST_LOGIN_WAIT));
     gate->probe_at = now + gate->login_wait;
+}
+
+void gate_offer_untried(Gate *gate)
+{
+    if (gate->untried_probe_at)
+        gate->probe_at = MIN(gate->probe_at, gate->untried_probe_at);
+    gate->untried_probe_at = 0;
 }
 
 bool gate_on_rejected(Gate *gate, Departure departure)

@@ -37,6 +37,8 @@ typedef struct {
     uint32_t probes;        /* Since the breaker last opened. */
     uint64_t tripped_after; /* The last departure before that. */
     Micros cooldown, login_wait, probe_at;
+    uint32_t refused_events; /* Whose first try met a refused login, since the breaker last closed. */
+    Micros untried_probe_at; /* See gate_offer_untried; 0 for none. */
     Micros throttled_until;
     Micros last_confirm_at;
 
@@ -67,7 +69,10 @@ void gate_on_confirmed(Gate *gate, Departure departure, Micros now);
 void gate_on_alive(Gate *gate);
 /* `counts`: toward the breaker's threshold. */
 void gate_on_failure(Gate *gate, Micros now, bool counts);
-void gate_on_login_refused(Gate *gate, Micros now);
+void gate_on_login_refused(Gate *gate, Micros now, bool was_untried);
+/* An untried event is waiting. A refusal that only one event has met may be that event's own, so it need not wait long.
+ */
+void gate_offer_untried(Gate *gate);
 /* For a rejection that may be an outage. Returns whether enough have come in a row to take it for one. */
 bool gate_on_rejected(Gate *gate, Departure departure);
 /* An earlier relay took the rejections for an outage. That stands until the destination shows life. */

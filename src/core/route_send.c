@@ -81,6 +81,8 @@ static uint32_t send_run(Route *route, KeyQueue *key, uint32_t most, Micros now,
 void route_take_sends(Route *route, Micros now, GPtrArray *sends)
 {
     const Policy *policy = route->gate->policy;
+    if (has_turn(route, TURN_UNTRIED))
+        gate_offer_untried(route->gate);
     uint32_t allowance = is_held_up(route) ? 0 : gate_allowance(route->gate, now);
     for (KeyQueue *key; allowance > 0;) {
         TurnKind last_turn = route->last_turn;

@@ -223,7 +223,7 @@ def test_an_event_that_waits_behind_a_slow_one_can_be_cancelled(outboxd, db, end
 
 
 def test_a_waiting_event_follows_its_new_topic(outboxd, db, endpoint):
-    outboxd.transport(topics="orders")
+    outboxd.transport(topics="orders", backoff_base="1000d", backoff_cap="1000d")
     outboxd.transport("other", plugin="http", topics="refunds", url=endpoint.url + "/other")
     create(outboxd, db, "uuid")
     endpoint.reply = lambda request: Reply(200 if request.target == "/other" else 500)
@@ -232,6 +232,7 @@ def test_a_waiting_event_follows_its_new_topic(outboxd, db, endpoint):
     wait_for(lambda: db.count("outboxd.parked"), "the first failure")
 
     db.execute("UPDATE t SET topic = 'refunds'")
+    outboxd.run("retry-now")
 
     outboxd.wait_for_status(pending=0)
     assert {request.target for request in endpoint.requests} == {"/orders", "/other"}

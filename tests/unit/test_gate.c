@@ -64,13 +64,29 @@ static void test_refused_logins_back_off_to_minutes(void)
     gate_init(&gate, &defaults, now);
     for (size_t i = 0; i < G_N_ELEMENTS(waits); i++) {
         send(&gate, now);
-        gate_on_login_refused(&gate, now);
-        gate_on_login_refused(&gate, now); /* For another event that waited for the same login. */
+        gate_on_login_refused(&gate, now, true);
+        gate_on_login_refused(&gate, now, true); /* For another event that waited for the same login. */
+        gate_offer_untried(&gate);
         now += waits[i] * SECOND;
         g_assert_cmpint(gate_opens_at(&gate, 0, false), ==, now);
     }
     gate_end_waits(&gate);
     g_assert_cmpuint(gate_allowance(&gate, now - 500 * SECOND), ==, 1);
+}
+
+static void test_one_event_that_is_always_refused_does_not_hold_up_a_new_one_for_long(void)
+{
+    Gate gate;
+    Micros now = SECOND;
+    gate_init(&gate, &defaults, now);
+    for (int i = 0; i < 5; i++) {
+        now = gate_opens_at(&gate, now, false);
+        send(&gate, now);
+        gate_on_login_refused(&gate, now, i == 0);
+    }
+    g_assert_cmpint(gate_opens_at(&gate, now, false), ==, now + 600 * SECOND);
+    gate_offer_untried(&gate);
+    g_assert_cmpint(gate_opens_at(&gate, now, false), ==, now + defaults.breaker_cooldown_max);
 }
 
 static void test_a_slow_confirm_says_nothing_of_what_came_after_its_start(void)
@@ -154,6 +170,7 @@ int main(int count, char **arguments)
     g_test_init(&count, &arguments, NULL);
     g_test_add_func("/gate/breaker", test_probes_slow_down_and_recovery_ramps_up);
     g_test_add_func("/gate/login", test_refused_logins_back_off_to_minutes);
+    g_test_add_func("/gate/lone-refusal", test_one_event_that_is_always_refused_does_not_hold_up_a_new_one_for_long);
     g_test_add_func("/gate/life", test_a_slow_confirm_says_nothing_of_what_came_after_its_start);
     g_test_add_func("/gate/rate-limit", test_a_relay_gets_its_share_of_the_rate_limit);
     g_test_add_func("/gate/budget", test_retries_stay_within_the_budget);
