@@ -3,6 +3,7 @@ LIBRARY_FILES += src/host/binding.c src/host/binding.h
 LIBRARY_FILES += src/host/format.c src/host/format.h
 LIBRARY_FILES += src/host/format_cloudevents.c src/host/format_cloudevents.h
 LIBRARY_FILES += src/host/format_debezium.c src/host/format_debezium.h
+LIBRARY_FILES += src/host/header_filter.c src/host/header_filter.h
 LIBRARY_FILES += src/host/plugin.c src/host/plugin.h
 LIBRARY_FILES += src/host/probe.c src/host/probe.h
 LIBRARY_FILES += src/host/receiver.c src/host/receiver.h

@@ -14,6 +14,7 @@
  *
  * 1.0  The first version.
  * 1.1  Events: `key_is_hex`, `header_types`. Results: `may_be_outage`, `login_refused`.
+ *      The host: `recall`, `can_store`, `login_refused`, `may_forward`.
  */
 #ifndef OUTBOXD_PLUGIN_H
 #define OUTBOXD_PLUGIN_H
@@ -66,6 +67,18 @@ typedef struct outboxd_event {
     bool key_is_hex;             /* The key's bytes are no text, so `key` spells them: \x, then two digits a byte. */
     const uint8_t *header_types; /* An OUTBOXD_HEADER_* for each header, or NULL if all are text. */
 } outboxd_event;
+
+/* Writes the bytes that a key with `key_is_hex` spells, and returns how many. `bytes` has room for `key.size / 2`. */
+static inline size_t outboxd_key_from_hex(outboxd_bytes key, unsigned char *bytes)
+{
+    size_t size = 0;
+    for (size_t at = 2; at + 1 < key.size; at += 2) {
+        int high = key.data[at] > '9' ? key.data[at] + 9 : key.data[at];
+        int low = key.data[at + 1] > '9' ? key.data[at + 1] + 9 : key.data[at + 1];
+        bytes[size++] = (unsigned char)((high & 15) << 4 | (low & 15));
+    }
+    return size;
+}
 
 /* ---- Verdicts ---- */
 
@@ -153,7 +166,7 @@ typedef struct outboxd_message {
     outboxd_bytes id;  /* Stable across redeliveries, and not empty. Messages with one id are stored once. */
     outboxd_bytes key; /* Workers get a key's messages in order. May be absent. */
     outboxd_bytes payload;
-    const outboxd_header *headers; /* They are stored: leave out credentials. */
+    const outboxd_header *headers; /* The host leaves out credentials, which it knows by their names. */
     size_t header_count;
     const char *defect; /* If set, the message is stored in quarantine, with this as its error. */
 } outboxd_message;
@@ -212,10 +225,22 @@ struct outboxd_host {
     /* Receivers only, for `status` and the metrics: messages turned away since the last call (forged, too large),
      * and how many wait at the source, or -1 if unknown. */
     void (*report)(const outboxd_host *host, uint64_t refused, int64_t lag);
-    /* Receivers only, for a plugin whose ids have changed their form. Calls `found` for each of the ids that the inbox
+    /* Receivers only, for ids that have changed form or can collide. Calls `found` for each of the ids that the inbox
      * holds, with its index. `payload` is absent once retention has removed it. After false, acknowledge nothing. */
     bool (*recall)(const outboxd_host *host, const outboxd_bytes *ids, size_t count, outboxd_found *found,
                    void *context);
+
+    /* Receivers only. Whether the database would take messages now; it may block as long as `store`. Ask before you
+     * take messages from a source that allows each only so many deliveries. */
+    bool (*can_store)(const outboxd_host *host);
+    /* Receivers only, beside `fail`: the credentials were refused. Repeating that can lock an account, so the pauses
+     * before the next `open` grow to minutes. */
+    void (*login_refused)(const outboxd_host *host);
+
+    /* For transports that call a third party: whether an event's header of this name may go there. One that holds a
+     * credential, or overrides the request's method, URL or caller, may only if your `option` lists that very name,
+     * among others separated by commas. Always give the same `option`. */
+    bool (*may_forward)(const outboxd_host *host, const char *name, const char *option);
 };
 
 /* ---- The plugin ---- */

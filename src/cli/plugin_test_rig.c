@@ -65,6 +65,11 @@ static char *on_expand(const outboxd_host *host, const char *text, const outboxd
     return relay_host(host)->expand(relay_host(host), text, event, variables, escape, size, problem);
 }
 
+static bool on_may_forward(const outboxd_host *host, const char *name, const char *option)
+{
+    return relay_host(host)->may_forward(relay_host(host), name, option);
+}
+
 static void check_discretion(Rig *rig, const char *text, const char *place)
 {
     if (strstr(text, PAYLOAD_MARK))
@@ -145,7 +150,8 @@ void rig_init(Rig *rig, const Subject *subject, Report *report)
                  .log = on_log,
                  .fail = on_fail,
                  .done = on_done,
-                 .expand = on_expand},
+                 .expand = on_expand,
+                 .may_forward = on_may_forward},
         .subject = subject,
         .report = report,
         .thread = g_thread_self(),

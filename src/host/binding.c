@@ -64,5 +64,6 @@ Binding *binding_for_inbox(const Config *config, Section *section, GError **erro
         return NULL;
     }
     binding.options = binding.plugin.receiver->options;
-    return check_with_plugin(&binding, section, error) ? g_memdup2(&binding, sizeof binding) : NULL;
+    bool valid = section_bind(section, header_filter_options, error) && check_with_plugin(&binding, section, error);
+    return valid ? g_memdup2(&binding, sizeof binding) : NULL;
 }

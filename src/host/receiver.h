@@ -10,6 +10,7 @@ typedef struct Receiver Receiver;
 
 /* All but `stopped` run on the receiver's thread. */
 typedef struct {
+    /* With no messages, it shows whether the database would take some. */
     bool (*store)(void *owner, const outboxd_message *messages, size_t count);
     void (*report)(void *owner, uint64_t refused, int64_t lag);
     void (*health)(void *owner, const char *problem); /* NULL: it works again. */

@@ -54,6 +54,16 @@ G_GNUC_PRINTF(3, 4) static void note_failure(const outboxd_host *host, const cha
     services->failed_option = g_strdup(option);
 }
 
+static void note_refused_login(const outboxd_host *host)
+{
+    services_of(host)->login_refused = true;
+}
+
+static bool may_forward(const outboxd_host *host, const char *name, const char *option)
+{
+    return header_filter_passes(&services_of(host)->headers, name, option);
+}
+
 typedef struct {
     const outboxd_event *event;
     const outboxd_variable *variables;
@@ -143,8 +153,11 @@ void services_init(Services *services, const Binding *binding)
                  .setting = get_setting,
                  .log = write_log,
                  .fail = note_failure,
-                 .expand = expand},
+                 .expand = expand,
+                 .login_refused = note_refused_login,
+                 .may_forward = may_forward},
     };
+    header_filter_init(&services->headers, section, binding->transport ? HEADERS_TO_THIRD_PARTY : HEADERS_TO_INBOX);
 }
 
 void services_fini(Services *services)
@@ -152,6 +165,7 @@ void services_fini(Services *services)
     g_free(services->failure);
     g_free(services->failed_option);
     g_free(services->problem);
+    header_filter_fini(&services->headers);
 }
 
 const char *services_failure(const Services *services)

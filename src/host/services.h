@@ -2,13 +2,16 @@
 #pragma once
 
 #include "host/binding.h"
+#include "host/header_filter.h"
 
-/* Embed it as the first member, then set `done`, or `store` and `report`, and `wake_fd`. */
+/* Embed it as the first member, then set `done`, or `store`, `can_store` and `report`, and `wake_fd`. */
 typedef struct {
     outboxd_host host;
     const Binding *binding;
     char *failure, *failed_option; /* From the plugin's last call of `fail`. */
     char *problem;                 /* From the last `expand`. */
+    bool login_refused;            /* The plugin has said so since this was cleared. */
+    HeaderFilter headers;
 } Services;
 
 void services_init(Services *services, const Binding *binding);
