@@ -9,6 +9,7 @@ typedef enum {
     KEY_INT16,
     KEY_INT32,
     KEY_INT64,
+    KEY_BYTES,
 } KeyForm;
 
 /* All zero for Debezium's standard table: a text key that is not null, and a nullable jsonb payload. */

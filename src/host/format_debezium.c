@@ -25,6 +25,8 @@ static bool is_integer(outboxd_bytes text)
 static Schema key_schema(ColumnForms forms, outboxd_bytes key)
 {
     static const char *const integers[] = {[KEY_INT16] = "int16", [KEY_INT32] = "int32", [KEY_INT64] = "int64"};
+    if (forms.key == KEY_BYTES)
+        return (Schema){AS_BASE64, "bytes", forms.key_is_nullable, NULL};
     /* Events written to outboxd.outbox share it with captured ones, and may have any key. */
     if (integers[forms.key] && is_integer(key))
         return (Schema){AS_NUMBER, integers[forms.key], forms.key_is_nullable, NULL};
@@ -106,6 +108,21 @@ static outboxd_bytes convert(GString *out, Converter converter, Schema schema, o
     return (outboxd_bytes){out->str, out->len};
 }
 
+static void convert_key(GString *out, Converter converter, ColumnForms forms, outboxd_event *view)
+{
+    /* An event without a key keeps none: any bytes would put all such events in one order. */
+    if (!view->key.data || converter == CONVERTER_STRING)
+        return;
+    outboxd_bytes key = view->key;
+    g_autofree unsigned char *bytes = view->key_is_hex ? g_malloc(key.size / 2) : NULL;
+    if (bytes) {
+        key = (outboxd_bytes){(const char *)bytes, outboxd_key_from_hex(key, bytes)};
+        forms.key = KEY_BYTES;
+    }
+    view->key = convert(out, converter, key_schema(forms, key), key);
+    view->key_is_hex = false;
+}
+
 void format_debezium(Converter key_converter, Converter value_converter, ColumnForms forms, GPtrArray *events)
 {
     g_autoptr(GString) key = g_string_new(NULL);
@@ -116,9 +133,7 @@ void format_debezium(Converter key_converter, Converter value_converter, ColumnF
         if (key_converter == CONVERTER_STRING && value_converter == CONVERTER_STRING)
             continue;
         outboxd_event view = event->view;
-        /* An event without a key keeps none: any bytes would put all such events in one order. */
-        if (view.key.data)
-            view.key = convert(key, key_converter, key_schema(forms, view.key), view.key);
+        convert_key(key, key_converter, forms, &view);
         view.payload = convert(value, value_converter, value_schema(forms, &view), view.payload);
         view.payload_is_binary &= value_converter == CONVERTER_STRING;
         events->pdata[i] = event_reshape(event, &view);

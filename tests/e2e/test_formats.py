@@ -87,3 +87,18 @@ def test_a_converted_key_is_still_held_by_its_dead_letter(outboxd, kafka, writer
     outboxd.drain(expect=1)
     assert [(letter["id"], letter["key"]) for letter in outboxd.dead_letters()] == [(culprit, "k")]
     assert kafka.ids(writer.topic) == []
+
+
+def test_cloudevents_attributes_are_made_valid_or_refused(outboxd, kafka, writer):
+    writer.topic = kafka.create_topic()
+    outboxd.transport(plugin="kafka", brokers=kafka.bootstrap, format="cloudevents")
+    writer.write(payload="<a/>", headers={"ce-datacontenttype": "text/xml", "ce-time": "2026-03-01 13:20:30.5+03"})
+    names = ("ce-tenant-id", "ce_data", "ce-time")
+    refused = {name: writer.write(key=name, headers={name: "soon"})[0] for name in names}
+    outboxd.drain(expect=1)
+
+    [record] = kafka.read(writer.topic)
+    assert (record.headers["content-type"], record.headers["ce_time"]) == (b"text/xml", b"2026-03-01T10:20:30.500000Z")
+    assert "ce_datacontenttype" not in record.headers
+    for name, event in refused.items():
+        assert f"the header {name} " in outboxd.run("show", event).stdout
