@@ -34,7 +34,7 @@ void channel_begin(Channel *channel, Connection *connection, Outgoing *outgoing,
 
     amqp_basic_publish_t method = {.exchange = amqp_cstring_bytes(outgoing->exchange),
                                    .routing_key = amqp_cstring_bytes(outgoing->routing_key),
-                                   .mandatory = true};
+                                   .mandatory = !outgoing->delayed};
     amqp_frame_t header = {.frame_type = AMQP_FRAME_HEADER,
                            .channel = channel->number,
                            .payload.properties = {.class_id = AMQP_BASIC_CLASS,

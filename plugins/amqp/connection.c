@@ -113,7 +113,7 @@ static struct timeval to_timeval(int64_t ms)
     return (struct timeval){.tv_sec = ms / 1000, .tv_usec = ms % 1000 * 1000};
 }
 
-void connection_fini(Connection *connection)
+void connection_close(Connection *connection)
 {
     if (connection->state && connection_is_writable(connection)) {
         struct timeval patience = to_timeval(GOODBYE_MS);
@@ -121,6 +121,11 @@ void connection_fini(Connection *connection)
         amqp_connection_close(connection->state, AMQP_REPLY_SUCCESS);
     }
     disconnect(connection);
+}
+
+void connection_fini(Connection *connection)
+{
+    connection_close(connection);
     g_mutex_clear(&connection->lock);
     g_strfreev(connection->urls);
     g_free(connection->address);
@@ -135,6 +140,7 @@ void connection_abort(Connection *connection, const char *format, ...)
     va_end(arguments);
     g_free(connection->error);
     connection->error = g_strdup_printf("%s: %s", connection->address, reason);
+    connection->refusal = 0;
     disconnect(connection);
 }
 
@@ -162,12 +168,15 @@ bool connection_ok(Connection *connection, int status)
     return false;
 }
 
-static void abort_with_reason(Connection *connection, const amqp_method_t *closing)
+void connection_abort_with(Connection *connection, const amqp_method_t *closing)
 {
-    g_autofree char *reason = bytes_to_text(closing->id == AMQP_CONNECTION_CLOSE_METHOD
-                                                ? ((amqp_connection_close_t *)closing->decoded)->reply_text
-                                                : ((amqp_channel_close_t *)closing->decoded)->reply_text);
+    const amqp_connection_close_t *whole = closing->decoded;
+    const amqp_channel_close_t *channel = closing->decoded;
+    bool is_whole = closing->id == AMQP_CONNECTION_CLOSE_METHOD;
+    uint16_t code = is_whole ? whole->reply_code : channel->reply_code;
+    g_autofree char *reason = bytes_to_text(is_whole ? whole->reply_text : channel->reply_text);
     connection_abort(connection, "%s", reason);
+    connection->refusal = code;
 }
 
 static bool reply_ok(Connection *connection, amqp_rpc_reply_t reply)
@@ -175,7 +184,7 @@ static bool reply_ok(Connection *connection, amqp_rpc_reply_t reply)
     if (reply.reply_type == AMQP_RESPONSE_LIBRARY_EXCEPTION)
         connection_ok(connection, reply.library_error);
     else if (reply.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION)
-        abort_with_reason(connection, &reply.reply);
+        connection_abort_with(connection, &reply.reply);
     return connection->state != NULL;
 }
 
@@ -207,10 +216,16 @@ static bool log_in(Connection *connection, const struct amqp_connection_info *br
     /* The broker takes the name from the certificate, but rabbitmq-c fails on an empty one. */
     const char *user = external ? "outboxd" : broker->user;
 
-    return reply_ok(connection,
-                    amqp_login_with_properties(connection->state, vhost, 0, FRAME_MAX_BYTES, heartbeat_s, &properties,
+    bool accepted = reply_ok(
+        connection, amqp_login_with_properties(connection->state, vhost, 0, FRAME_MAX_BYTES, heartbeat_s, &properties,
                                                external ? AMQP_SASL_METHOD_EXTERNAL : AMQP_SASL_METHOD_PLAIN, user,
                                                broker->password));
+    connection->login_refused = !accepted && connection->refusal == AMQP_ACCESS_REFUSED;
+    if (connection->login_refused) {
+        g_autofree char *refusal = connection->error;
+        connection->error = g_strdup_printf("%s Check %s", refusal, external ? "cert_file" : "the login in url");
+    }
+    return accepted;
 }
 
 static bool open_broker(Connection *connection, const char *url, int64_t budget_ms)
@@ -255,7 +270,8 @@ bool connection_open(Connection *connection)
     int64_t budget_ms = MAX(1, MIN(host->connect_timeout_ms, host->timeout_ms * 9 / 10 / MAX(count, 1)));
     g_autoptr(GString) errors = g_string_new(NULL);
 
-    for (guint tried = 0; tried < count && watch_socket(connection, -1); tried++) {
+    connection->login_refused = false;
+    for (guint tried = 0; tried < count && !connection->login_refused && watch_socket(connection, -1); tried++) {
         if (open_broker(connection, connection->urls[connection->next_url++ % count], budget_ms)) {
             if (errors->len)
                 host->log(host, OUTBOXD_LOG_WARNING, "using %s, after %s", connection->address, errors->str);
@@ -286,7 +302,7 @@ bool connection_next(Connection *connection, amqp_frame_t *frame)
             continue;
         if (frame->payload.method.id != AMQP_CONNECTION_CLOSE_METHOD)
             return true;
-        abort_with_reason(connection, &frame->payload.method);
+        connection_abort_with(connection, &frame->payload.method);
     }
     return false;
 }
@@ -325,6 +341,19 @@ void connection_wait(Connection *connection, short events, int timeout_ms)
         {.fd = connection->host->wake_fd, .events = POLLIN},
     };
     poll(watched, G_N_ELEMENTS(watched), timeout_ms);
+}
+
+bool connection_is_to_rabbitmq(Connection *connection, unsigned major, unsigned minor)
+{
+    const amqp_table_t *properties = amqp_get_server_properties(connection->state);
+    amqp_field_value_t product = table_find(*properties, "product");
+    amqp_field_value_t version = table_find(*properties, "version");
+    if (!field_is_string(&product) || !field_is_string(&version) || !bytes_equal(product.value.bytes, "RabbitMQ"))
+        return false;
+    g_autofree char *text = bytes_to_text(version.value.bytes);
+    char *rest = NULL;
+    guint64 its_major = g_ascii_strtoull(text, &rest, 10);
+    return its_major > major || (its_major == major && *rest && g_ascii_strtoull(rest + 1, NULL, 10) >= minor);
 }
 
 bool connection_is_writable(Connection *connection)

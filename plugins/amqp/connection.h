@@ -25,7 +25,9 @@ typedef struct Connection {
     const outboxd_host *host;
     amqp_connection_state_t state; /* NULL while closed. */
     char *error;
-    char *address; /* "host:port" of the current or last broker. */
+    uint16_t refusal;   /* The broker's reply code, if that is what closed it; or 0. */
+    bool login_refused; /* The last `connection_open` failed on the credentials. */
+    char *address;      /* "host:port" of the current or last broker. */
 
     char **urls;
     guint next_url;
@@ -42,10 +44,16 @@ bool connection_check(const outboxd_host *host);
 void connection_init(Connection *connection, const outboxd_host *host);
 void connection_fini(Connection *connection);
 
-/* Tries each broker once, beginning after the one used last. */
+/* Tries each broker once, beginning after the one used last. A refused login ends the round, since the
+ * brokers of a cluster share their accounts. */
 bool connection_open(Connection *connection);
 void connection_abort(Connection *connection, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void connection_interrupt(Connection *connection);
+/* Says goodbye, if it is open. It may be opened again. */
+void connection_close(Connection *connection);
+
+/* Closes the connection for the reason in a channel.close or connection.close. */
+void connection_abort_with(Connection *connection, const amqp_method_t *closing);
 
 /* Judges a rabbitmq-c status, or the outcome of the last synchronous request. */
 bool connection_ok(Connection *connection, int status);
@@ -63,6 +71,8 @@ const amqp_basic_properties_t *connection_read_message(Connection *connection, G
 
 /* Sleeps until the socket has one of the poll(2) `events`, the host wants attention, or the time is up. */
 void connection_wait(Connection *connection, short events, int timeout_ms);
+/* Whether the broker is RabbitMQ, of at least this version. */
+bool connection_is_to_rabbitmq(Connection *connection, unsigned major, unsigned minor);
 bool connection_is_writable(Connection *connection);
 /* While corked, small writes are gathered into full packets. */
 void connection_cork(Connection *connection, bool corked);

@@ -1,28 +1,25 @@
 #include "incoming.h"
 
+#include <float.h>
 #include <inttypes.h>
 
-void batch_init(Batch *batch, const outboxd_host *host)
+Batch *batch_new(const outboxd_host *host)
 {
+    Batch *batch = g_new(Batch, 1);
     *batch = (Batch){
         .id_header = host->option(host, "id_header"),
         .key_header = host->option(host, "key_header"),
         .messages = g_array_new(false, false, sizeof(outboxd_message)),
         .owned = g_ptr_array_new_with_free_func(g_free),
     };
+    return batch;
 }
 
-void batch_fini(Batch *batch)
+void batch_free(Batch *batch)
 {
     g_array_unref(batch->messages);
     g_ptr_array_unref(batch->owned);
-}
-
-void batch_clear(Batch *batch)
-{
-    g_array_set_size(batch->messages, 0);
-    g_ptr_array_set_size(batch->owned, 0);
-    batch->size_bytes = 0;
+    g_free(batch);
 }
 
 static void *own(Batch *batch, void *memory)
@@ -38,15 +35,40 @@ static outboxd_bytes own_text(Batch *batch, char *text)
     return (outboxd_bytes){own(batch, text), size};
 }
 
-static bool is_string(const amqp_field_value_t *field)
+/* Bytes that are no text are spelled as the inbox spells such ids and keys. */
+static char *bytes_to_header(amqp_bytes_t bytes)
 {
-    return field->kind == AMQP_FIELD_KIND_UTF8 || field->kind == AMQP_FIELD_KIND_BYTES;
+    if (!bytes.len || g_utf8_validate_len(bytes.bytes, bytes.len, NULL))
+        return bytes_to_text(bytes);
+    GString *hex = g_string_new("\\x");
+    for (size_t i = 0; i < bytes.len; i++)
+        g_string_append_printf(hex, "%02x", ((const guchar *)bytes.bytes)[i]);
+    return g_string_free(hex, false);
 }
 
-static char *real_to_text(double real)
+static bool is_real(const amqp_field_value_t *field)
 {
+    return field->kind == AMQP_FIELD_KIND_F32 || field->kind == AMQP_FIELD_KIND_F64;
+}
+
+static double real_of(const amqp_field_value_t *field)
+{
+    return field->kind == AMQP_FIELD_KIND_F32 ? field->value.f32 : field->value.f64;
+}
+
+/* With the fewest digits that give the same number back: 19.99, not 19.989999999999998. */
+static char *real_to_text(const amqp_field_value_t *field)
+{
+    bool single = field->kind == AMQP_FIELD_KIND_F32;
     char text[G_ASCII_DTOSTR_BUF_SIZE];
-    return g_strdup(g_ascii_dtostr(text, sizeof text, real));
+    for (int digits = single ? FLT_DIG : DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        char format[sizeof "%.17g"];
+        g_snprintf(format, sizeof format, "%%.%dg", digits);
+        double read_back = g_ascii_strtod(g_ascii_formatd(text, sizeof text, format, real_of(field)), NULL);
+        if ((single ? (float)read_back : read_back) == real_of(field))
+            break;
+    }
+    return g_strdup(text);
 }
 
 /* NULL for what has no plain text form: tables, arrays and void. */
@@ -55,7 +77,7 @@ static char *field_to_text(const amqp_field_value_t *field)
     switch (field->kind) {
     case AMQP_FIELD_KIND_UTF8:
     case AMQP_FIELD_KIND_BYTES:
-        return bytes_to_text(field->value.bytes);
+        return bytes_to_header(field->value.bytes);
     case AMQP_FIELD_KIND_BOOLEAN:
         return g_strdup(field->value.boolean ? "true" : "false");
     case AMQP_FIELD_KIND_I8:
@@ -76,9 +98,8 @@ static char *field_to_text(const amqp_field_value_t *field)
     case AMQP_FIELD_KIND_TIMESTAMP:
         return g_strdup_printf("%" PRIu64, field->value.u64);
     case AMQP_FIELD_KIND_F32:
-        return real_to_text(field->value.f32);
     case AMQP_FIELD_KIND_F64:
-        return real_to_text(field->value.f64);
+        return real_to_text(field);
     case AMQP_FIELD_KIND_DECIMAL:
         return g_strdup_printf("%" PRId32 "e-%u", (int32_t)field->value.decimal.value, field->value.decimal.decimals);
     default:
@@ -91,35 +112,31 @@ static amqp_table_t headers_of(const amqp_basic_properties_t *properties)
     return properties->_flags & AMQP_BASIC_HEADERS_FLAG ? properties->headers : amqp_empty_table;
 }
 
-/* A void field if there is no such header. */
 static amqp_field_value_t find_header(const amqp_basic_properties_t *properties, const char *name)
 {
-    amqp_table_t table = headers_of(properties);
-    for (int i = 0; *name && i < table.num_entries; i++) {
-        if (bytes_equal(table.entries[i].key, name))
-            return table.entries[i].value;
+    return table_find(headers_of(properties), name);
+}
+
+/* An id or a key; absent if the field can be none. Its spelling must never change, since stored ids mark duplicates. */
+static outboxd_bytes label_of(Batch *batch, amqp_field_value_t field)
+{
+    if (field_is_string(&field)) {
+        amqp_bytes_t bytes = field.value.bytes;
+        batch->size_bytes += bytes.len;
+        return (outboxd_bytes){bytes.len ? own(batch, g_memdup2(bytes.bytes, bytes.len)) : "", bytes.len};
     }
-    return (amqp_field_value_t){.kind = AMQP_FIELD_KIND_VOID};
+    char all_digits[G_ASCII_DTOSTR_BUF_SIZE];
+    char *text = is_real(&field) ? g_strdup(g_ascii_dtostr(all_digits, sizeof all_digits, real_of(&field)))
+                                 : field_to_text(&field);
+    return text ? own_text(batch, text) : (outboxd_bytes){0};
 }
 
-/* NULL unless there is an id that survives as text unchanged; mending one could merge two messages. */
-static char *find_id(const Batch *batch, const amqp_basic_properties_t *properties)
+static amqp_field_value_t find_id(const Batch *batch, const amqp_basic_properties_t *properties)
 {
-    amqp_field_value_t field = {.kind = AMQP_FIELD_KIND_VOID};
     if (batch->id_header)
-        field = find_header(properties, batch->id_header);
-    else if (properties->_flags & AMQP_BASIC_MESSAGE_ID_FLAG)
-        field = (amqp_field_value_t){AMQP_FIELD_KIND_UTF8, {.bytes = properties->message_id}};
-
-    if (is_string(&field) &&
-        (field.value.bytes.len == 0 || !g_utf8_validate_len(field.value.bytes.bytes, field.value.bytes.len, NULL)))
-        return NULL;
-    return field_to_text(&field);
-}
-
-static bool is_credential(const char *name)
-{
-    return g_ascii_strcasecmp(name, "authorization") == 0 || g_ascii_strcasecmp(name, "cookie") == 0;
+        return find_header(properties, batch->id_header);
+    bool has_id = properties->_flags & AMQP_BASIC_MESSAGE_ID_FLAG;
+    return (amqp_field_value_t){AMQP_FIELD_KIND_UTF8, {.bytes = has_id ? properties->message_id : amqp_empty_bytes}};
 }
 
 static void copy_headers(Batch *batch, const amqp_basic_deliver_t *delivery, const amqp_basic_properties_t *properties,
@@ -144,11 +161,11 @@ static void copy_headers(Batch *batch, const amqp_basic_deliver_t *delivery, con
 
     for (size_t i = 0; i < G_N_ELEMENTS(facts); i++) {
         if (facts[i].present && find_header(properties, facts[i].name).kind == AMQP_FIELD_KIND_VOID)
-            headers[count++] = (outboxd_header){facts[i].name, own_text(batch, bytes_to_text(*facts[i].value)).data};
+            headers[count++] = (outboxd_header){facts[i].name, own_text(batch, bytes_to_header(*facts[i].value)).data};
     }
     for (int i = 0; i < table.num_entries; i++) {
         const char *name = own_text(batch, bytes_to_text(table.entries[i].key)).data;
-        char *value = is_credential(name) ? NULL : field_to_text(&table.entries[i].value);
+        char *value = field_to_text(&table.entries[i].value);
         if (value)
             headers[count++] = (outboxd_header){name, own_text(batch, value).data};
     }
@@ -163,20 +180,15 @@ void batch_add(Batch *batch, const amqp_basic_deliver_t *delivery, const amqp_ba
     message.payload.data = own(batch, g_string_free(body, false));
     copy_headers(batch, delivery, properties, &message);
 
-    char *id = find_id(batch, properties);
-    if (!id) {
+    message.id = label_of(batch, find_id(batch, properties));
+    if (!message.id.size) {
         /* AMQP has nothing else that tells a redelivery from a second message with the same content. */
-        id = g_uuid_string_random();
-        message.defect = batch->id_header ? "the header that id_header names is missing, empty or not text"
-                                          : "the message_id is missing, empty or not text: have the publisher set "
-                                            "it, or name a header in id_header";
+        message.id = own_text(batch, g_uuid_string_random());
+        message.defect = batch->id_header ? "the header that id_header names is missing, empty, a table or an array"
+                                          : "the message_id is missing or empty: have the publisher set it, or name "
+                                            "a header in id_header";
     }
-    message.id = own_text(batch, id);
-
-    amqp_field_value_t key_field = find_header(properties, batch->key_header);
-    char *key = field_to_text(&key_field);
-    if (key)
-        message.key = own_text(batch, key);
+    message.key = label_of(batch, find_header(properties, batch->key_header));
 
     g_array_append_val(batch->messages, message);
     batch->size_bytes += message.payload.size;

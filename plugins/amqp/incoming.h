@@ -14,9 +14,8 @@ typedef struct Batch {
     uint64_t last_tag;
 } Batch;
 
-void batch_init(Batch *batch, const outboxd_host *host);
-void batch_fini(Batch *batch);
-void batch_clear(Batch *batch);
+Batch *batch_new(const outboxd_host *host);
+void batch_free(Batch *batch);
 
 /* Takes `body`, and copies the rest. */
 void batch_add(Batch *batch, const amqp_basic_deliver_t *delivery, const amqp_basic_properties_t *properties,

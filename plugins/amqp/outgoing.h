@@ -13,6 +13,7 @@ typedef struct Outgoing {
     gint64 since_us; /* When it joined its queue. */
     uint64_t tag;
     size_t sent_bytes; /* Of the body. */
+    bool delayed;      /* Its exchange will route it later. */
     bool unroutable;
 } Outgoing;
 
@@ -22,12 +23,17 @@ typedef struct Encoder {
     const char *exchange;
     const char *routing_key;
     const char *key_header;
-    GArray *headers; /* Scratch space. */
+    const char *priority, *expiration; /* Templates, or NULL. */
+    GArray *headers;                   /* Scratch space, as is the next. */
+    char expiration_ms[sizeof "4294967295"];
     char problem[200];
 } Encoder;
 
 void encoder_init(Encoder *encoder, const outboxd_host *host);
 void encoder_fini(Encoder *encoder);
+
+/* Validates `priority` and `expiration`. */
+bool encoder_check(const outboxd_host *host);
 
 /* These two fail, with the reason in `encoder->problem`, if AMQP cannot carry the event. rabbitmq-c does not check,
  * and would corrupt the stream. `properties` is valid until the next call. */

@@ -7,6 +7,8 @@ static const outboxd_option options[] = {
     CONNECTION_OPTIONS,
     {"exchange", OUTBOXD_TEMPLATE, 0, "", "the exchange to publish to; empty for the default exchange", NULL},
     {"routing_key", OUTBOXD_TEMPLATE, 0, "{topic}", "the routing key", NULL},
+    {"priority", OUTBOXD_TEMPLATE, 0, NULL, "the message's priority, 0 to 255", NULL},
+    {"expiration", OUTBOXD_TEMPLATE, 0, NULL, "milliseconds after which the broker drops the message", NULL},
     {0},
 };
 

@@ -7,6 +7,7 @@
 #include "publisher.h"
 
 #include "channel.h"
+#include "delay.h"
 
 #include <poll.h>
 
@@ -28,6 +29,7 @@ typedef struct Publisher {
     const outboxd_host *host;
     Connection connection;
     Encoder encoder;
+    DelayedExchanges delayed_exchanges;
     GQueue waiting; /* Of Outgoing, oldest first. */
     Channel channels[CHANNEL_COUNT];
     Channel *writing;     /* The one that was written to last. */
@@ -36,6 +38,7 @@ typedef struct Publisher {
     uint64_t verdicts;    /* Given so far. */
     char *blocked;        /* Why the broker has stopped reading, or NULL. */
     gint64 answered_us;   /* When the latest message that the broker has answered was published. */
+    gint64 progress_us;   /* When the broker last answered a message, or made room in a full socket. */
     GHashTable *suspects; /* Ids of the events that were on a channel when it was closed. */
 
     /* What the broker has accepted since the shared channel was opened. */
@@ -58,7 +61,7 @@ bool publisher_check(const outboxd_host *host, G_GNUC_UNUSED outboxd_traits *tra
             return false;
         }
     }
-    return connection_check(host);
+    return encoder_check(host) && connection_check(host);
 }
 
 void *publisher_open(const outboxd_host *host)
@@ -68,6 +71,7 @@ void *publisher_open(const outboxd_host *host)
     publisher->writing = &publisher->channels[SHARED];
     connection_init(&publisher->connection, host);
     encoder_init(&publisher->encoder, host);
+    delayed_exchanges_init(&publisher->delayed_exchanges, host);
     for (int i = 0; i < CHANNEL_COUNT; i++)
         publisher->channels[i] = (Channel){.number = i + 1, .echoes = i != SHARED};
     publisher->suspects = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -109,11 +113,18 @@ static void forget_proofs(Publisher *publisher)
 {
     g_hash_table_remove_all(publisher->proven_exchanges);
     publisher->proven_body_bytes = 0;
+    delayed_exchanges_forget(&publisher->delayed_exchanges);
+}
+
+static outboxd_result failure_of(const Connection *connection)
+{
+    return (outboxd_result){
+        .verdict = OUTBOXD_UNAVAILABLE, .summary = connection->error, .login_refused = connection->login_refused};
 }
 
 static void on_connection_lost(Publisher *publisher)
 {
-    outboxd_result result = {.verdict = OUTBOXD_UNAVAILABLE, .summary = publisher->connection.error};
+    outboxd_result result = failure_of(&publisher->connection);
     finish_all(publisher, &publisher->waiting, &result);
     result.may_have_arrived = true;
     for (int i = 0; i < CHANNEL_COUNT; i++) {
@@ -134,6 +145,7 @@ static void note_proof(Publisher *publisher, const Outgoing *outgoing)
 
 static void on_answer(Publisher *publisher, Channel *channel, uint64_t tag, bool multiple, bool accepted)
 {
+    publisher->progress_us = g_get_monotonic_time();
     Outgoing *outgoing;
     while ((outgoing = channel_take_answered(channel, tag, multiple))) {
         publisher->answered_us = MAX(publisher->answered_us, outgoing->since_us);
@@ -179,6 +191,7 @@ static void on_trial_refused(Publisher *publisher, Channel *channel, uint16_t co
         /* Without the transport's only exchange nothing can be delivered, which is no event's fault. */
         result.destination_alive = is_template(publisher->encoder.exchange);
         result.verdict = result.destination_alive ? OUTBOXD_FAILED : OUTBOXD_UNAVAILABLE;
+        delayed_exchanges_forget(&publisher->delayed_exchanges);
         finish_waiting_for(publisher, oldest(&channel->unconfirmed)->exchange, &result);
     }
     finish_all(publisher, &channel->unconfirmed, &result);
@@ -269,7 +282,9 @@ static void expire_unconfirmed(Publisher *publisher, Channel *channel)
     while (publisher->connection.state && (outgoing = oldest(&channel->unconfirmed)) &&
            age_ms(outgoing) >= patience_ms) {
         if (!publisher->blocked && publisher->answered_us <= outgoing->since_us) {
-            connection_abort(&publisher->connection, "the broker is silent: no confirm within timeout");
+            /* A broker that still works through what was sent before is only slow. */
+            if ((g_get_monotonic_time() - publisher->progress_us) / 1000 >= patience_ms)
+                connection_abort(&publisher->connection, "the broker is silent: no confirm within timeout");
             return;
         }
         if (outgoing == channel_unfinished(channel)) {
@@ -365,6 +380,8 @@ static bool write_body(Publisher *publisher)
 /* Stops when the socket is full: a write that blocks could not hear why the broker has stopped reading. */
 static void publish_waiting(Publisher *publisher)
 {
+    if (publisher->congested && connection_is_writable(&publisher->connection))
+        publisher->progress_us = g_get_monotonic_time();
     publisher->congested = false;
     publisher->room_bytes = 0;
     if (!publisher->waiting.head && !channel_unfinished(publisher->writing))
@@ -388,11 +405,15 @@ void publisher_send(void *state, const outboxd_event *event)
 {
     Publisher *publisher = state;
     Outgoing *outgoing = outgoing_new(&publisher->encoder, event);
-    if (outgoing)
-        g_queue_push_tail_link(&publisher->waiting, &outgoing->link);
-    else
+    if (!outgoing) {
         publisher->host->done(publisher->host, event,
                               &(outboxd_result){.verdict = OUTBOXD_REJECTED, .summary = publisher->encoder.problem});
+    } else if (delayed_exchanges_judge(&publisher->delayed_exchanges, outgoing)) {
+        g_queue_push_tail_link(&publisher->waiting, &outgoing->link);
+    } else {
+        outboxd_result result = failure_of(&publisher->delayed_exchanges.connection);
+        finish(publisher, outgoing, &result);
+    }
 }
 
 void publisher_poll(void *state, int timeout_ms)
@@ -442,7 +463,9 @@ bool publisher_probe(void *state)
 
 void publisher_interrupt(void *state)
 {
-    connection_interrupt(&((Publisher *)state)->connection);
+    Publisher *publisher = state;
+    connection_interrupt(&publisher->connection);
+    connection_interrupt(&publisher->delayed_exchanges.connection);
 }
 
 static void abandon(GQueue *queue)
@@ -459,6 +482,7 @@ void publisher_close(void *state)
     for (int i = 0; i < CHANNEL_COUNT; i++)
         abandon(&publisher->channels[i].unconfirmed);
     encoder_fini(&publisher->encoder);
+    delayed_exchanges_fini(&publisher->delayed_exchanges);
     g_hash_table_unref(publisher->suspects);
     g_hash_table_unref(publisher->proven_exchanges);
     g_free(publisher->blocked);

@@ -29,3 +29,18 @@ static inline char *bytes_to_text(amqp_bytes_t bytes)
 {
     return bytes.len ? g_utf8_make_valid(bytes.bytes, (gssize)bytes.len) : g_strdup("");
 }
+
+static inline bool field_is_string(const amqp_field_value_t *field)
+{
+    return field->kind == AMQP_FIELD_KIND_UTF8 || field->kind == AMQP_FIELD_KIND_BYTES;
+}
+
+/* A void field if the table has no such entry. */
+static inline amqp_field_value_t table_find(amqp_table_t table, const char *name)
+{
+    for (int i = 0; *name && i < table.num_entries; i++) {
+        if (bytes_equal(table.entries[i].key, name))
+            return table.entries[i].value;
+    }
+    return (amqp_field_value_t){.kind = AMQP_FIELD_KIND_VOID};
+}

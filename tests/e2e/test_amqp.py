@@ -1,7 +1,9 @@
 """The AMQP transport against a healthy RabbitMQ, read back with pika."""
 
+import struct
 import time
 
+import pika
 import pytest
 from pika import spec
 
@@ -285,9 +287,91 @@ def test_the_password_stays_out_of_errors(rabbitmq, queue, outboxd, writer, faul
     ({"url": "amqps://127.0.0.1", "auth": "external"}, "cert_file"),
     ({"url": "amqp://127.0.0.1", "heartbeat": "0s"}, "heartbeat"),
     ({"url": "amqp://127.0.0.1", "exchange": "x" * 256}, "255"),
+    ({"url": "amqp://127.0.0.1", "expiration": "5min"}, "whole number"),
 ])
 def test_bad_settings_are_refused(bare_outboxd, settings, complaint):
     bare_outboxd.transport(plugin="amqp", **settings)
     result = bare_outboxd.run("check", "--offline", expect=2)
     assert complaint in result.stdout + result.stderr
     assert "marker" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("layout", ["raw", "cloudevents"])
+def test_numbers_and_booleans_keep_their_type(rabbitmq, queue, outboxd, writer, layout, monkeypatch):
+    def decode(encoded, offset, decode_others=pika.data.decode_value):
+        if encoded[offset:offset + 1] != b"d":  # pika rounds reals.
+            return decode_others(encoded, offset)
+        return struct.unpack_from(">d", encoded, offset + 1)[0], offset + 9
+
+    monkeypatch.setattr(pika.data, "decode_value", decode)
+    outboxd.transport(format=layout)
+    headers = {"x-delay": 5000, "big": 2 ** 63 - 1, "low": -7, "rate": 0.1 + 0.2, "half": 0.5, "live": True,
+               "test": False, "text": "5000"}
+    writer.write(headers={**headers, "huge": 10 ** 30, "list": [1]})
+    outboxd.drain()
+    [message] = rabbitmq.take(queue)
+    expected = {**headers, "huge": str(10 ** 30), "list": "[1]"}
+    assert {name: repr(message.properties.headers[name]).rstrip("L") for name in expected} == {
+        name: repr(value) for name, value in expected.items()}
+
+
+def test_priority_and_expiration_are_templates(rabbitmq, queue, outboxd, writer):
+    outboxd.transport(priority="{header.priority}", expiration="{header.ttl}")
+    writer.write(headers={"priority": 7, "ttl": 3_600_000})
+    writer.write()
+    [wrong] = writer.write(headers={"priority": "high"})
+    outboxd.drain(expect=1)
+    assert [(message.properties.priority, message.properties.expiration) for message in rabbitmq.take(queue)] == [
+        (7, "3600000"), (None, None)]
+    assert "its priority is no whole number" in outboxd.run("show", wrong).stdout
+
+
+@pytest.mark.parametrize("answer, mandatory", [
+    (spec.Exchange.DeclareOk(), False),
+    (spec.Channel.Close(406, "PRECONDITION_FAILED - inequivalent arg 'durable' for exchange 'later'", 40, 10), False),
+    (spec.Channel.Close(403, "ACCESS_REFUSED - configure access to exchange 'later' refused", 40, 10), False),
+    (spec.Channel.Close(406, "PRECONDITION_FAILED - inequivalent arg 'type' for exchange 'later'", 40, 10), True),
+], ids=["delayed", "delayed and transient", "no permission", "ordinary"])
+def test_a_message_for_a_delayed_exchange_is_not_mandatory(outboxd, writer, answer, mandatory):
+    """The delayed-message exchange would return a mandatory message, and deliver it too."""
+    with ScriptedBroker() as broker:
+        outboxd.transport(plugin="amqp", url=broker.url, exchange="later")
+        writer.write(headers={"x-delay": 5000})
+        outboxd.start()
+        broker.accept_login()
+        broker.send(broker.read_until(spec.Channel.Open), spec.Channel.OpenOk())
+        broker.send(broker.read_until(spec.Exchange.Declare), answer)
+        broker.accept_login()
+        channel = broker.read_until(spec.Basic.Publish)
+        assert broker.last_method.mandatory == mandatory
+        broker.send(channel, spec.Basic.Ack(1))
+        outboxd.wait_for_status(pending=0, dead_letters=0)
+
+
+def test_a_delay_does_not_hide_a_missing_binding(rabbitmq, queue, outboxd, writer):
+    outboxd.transport(exchange=bound_exchange(rabbitmq, queue, "other"), max_attempts=1)
+    [event] = writer.write(headers={"x-delay": 5000})
+    outboxd.drain(expect=1)
+    assert "unroutable" in outboxd.run("show", event).stdout
+
+
+def test_a_slow_broker_is_not_a_silent_one(outboxd, writer):
+    with ScriptedBroker() as broker:
+        outboxd.transport(plugin="amqp", url=broker.url, timeout="3s")
+        writer.write(13, key=None)
+        relay = outboxd.start()
+        broker.accept_login()
+        broker.send(broker.read_until(spec.Basic.Publish), spec.Basic.Ack(1))
+        shared = broker.read_until(spec.Basic.Publish)
+        for tag in range(1, 13):
+            time.sleep(0.35)
+            broker.send(shared, spec.Basic.Ack(tag))
+        outboxd.wait_for_status(pending=0)
+    assert "silent" not in relay.log
+
+
+def test_a_refused_login_is_tried_at_one_broker_only(rabbitmq, queue, outboxd, writer):
+    with TcpProxy(rabbitmq.port) as proxy:
+        outboxd.transport(url=", ".join([rabbitmq.url_for(proxy.port, "guest:wrong")] * 3))
+        outboxd.run("check", expect=1)
+        assert proxy.accepted == 1

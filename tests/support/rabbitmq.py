@@ -25,11 +25,11 @@ class Message:
 
 
 class RabbitMQ(Server):
-    """`settings` are lines of rabbitmq.conf. The login is guest:guest."""
+    """`settings` are lines of rabbitmq.conf, and `erlang_args` reach what that cannot. The login is guest:guest."""
 
     process: Process
 
-    def __init__(self, settings: Optional[Mapping[str, object]] = None) -> None:
+    def __init__(self, settings: Optional[Mapping[str, object]] = None, erlang_args: str = "") -> None:
         super().__init__()
         self.port = free_port()
         self.url = self.url_for()
@@ -38,6 +38,7 @@ class RabbitMQ(Server):
         self._epmd_port = free_port()
         self._env = {
             "HOME": str(self.directory),
+            "ERL_CRASH_DUMP": str(self.directory / "erl_crash.dump"),
             "LC_ALL": "C.UTF-8",
             "ERL_EPMD_ADDRESS": HOST,
             "ERL_EPMD_PORT": str(self._epmd_port),
@@ -50,7 +51,7 @@ class RabbitMQ(Server):
             "RABBITMQ_LOG_BASE": str(self.directory),
             # Idle schedulers would otherwise spin, and starve the other tests.
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS":
-                "+sbwt none +sbwtdcpu none +sbwtdio none -kernel inet_dist_use_interface {127,0,0,1}",
+                "+sbwt none +sbwtdcpu none +sbwtdio none -kernel inet_dist_use_interface {127,0,0,1} " + erlang_args,
         }
 
     def url_for(self, port: Optional[int] = None, login: str = "guest:guest") -> str:
