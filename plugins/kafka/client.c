@@ -9,6 +9,10 @@
 
 #define PREFIX "kafka."
 
+enum {
+    PROBE_STEP_MS = 20
+};
+
 static const Property common_properties[] = {
     {"client.id", "outboxd", NULL},
     {"socket.nagle.disable", "true", NULL},
@@ -68,10 +72,15 @@ static GString *without_secrets(const outboxd_host *host, const char *message)
     return text;
 }
 
+static bool uses_sasl(const outboxd_host *host)
+{
+    return g_ascii_strncasecmp(user_value(host, "security.protocol", ""), "sasl", strlen("sasl")) == 0;
+}
+
 /* Says which brokers the installed librdkafka cannot log in to, or returns NULL. */
 static char *login_limit(const outboxd_host *host)
 {
-    if (g_ascii_strncasecmp(user_value(host, "security.protocol", ""), "sasl", strlen("sasl")) != 0)
+    if (!uses_sasl(host))
         return NULL;
     const char *mechanism = user_value(host, "sasl.mechanism", "GSSAPI");
     const char *needed = NULL;
@@ -104,6 +113,13 @@ void client_explain(const outboxd_host *host, const char *message, char explanat
     if (limit)
         g_string_append_printf(text, " (%s)", limit);
     g_strlcpy(explanation, g_strdelimit(text->str, "\r\n", ' '), TEXT_BYTES);
+}
+
+bool client_login_refused(rd_kafka_event_t *error)
+{
+    /* The code also stands for a handshake that was cut, and for a token that could not be fetched. */
+    return rd_kafka_event_error(error) == RD_KAFKA_RESP_ERR__AUTHENTICATION &&
+           strstr(rd_kafka_event_error_string(error), "SASL authentication error");
 }
 
 void client_log(const outboxd_host *host, rd_kafka_event_t *event)
@@ -193,6 +209,12 @@ rd_kafka_conf_t *client_configure(const outboxd_host *host, const Property *prop
     return NULL;
 }
 
+void client_override(rd_kafka_conf_t *conf, const char *name, const char *value)
+{
+    rd_kafka_conf_res_t outcome = rd_kafka_conf_set(conf, name, value, NULL, 0);
+    g_assert(outcome == RD_KAFKA_CONF_OK);
+}
+
 /* ---- Clients ---- */
 
 rd_kafka_t *client_new(const outboxd_host *host, rd_kafka_type_t type, rd_kafka_conf_t *conf, char problem[TEXT_BYTES])
@@ -208,23 +230,76 @@ rd_kafka_t *client_new(const outboxd_host *host, rd_kafka_type_t type, rd_kafka_
     return client;
 }
 
-bool client_probe(const outboxd_host *host, rd_kafka_t *client, rd_kafka_queue_t *errors)
+/* The kafka.* key that a message of librdkafka's names, or NULL. */
+static const char *key_named_in(const outboxd_host *host, const char *message)
+{
+    const outboxd_setting *setting;
+    for (size_t i = 0; (setting = host->setting(host, i)); i++)
+        if (g_str_has_prefix(setting->name, PREFIX) && strstr(message, canonical_name(setting->name + strlen(PREFIX))))
+            return setting->name;
+    return NULL;
+}
+
+bool client_check(const outboxd_host *host, rd_kafka_type_t type, rd_kafka_conf_t *conf)
+{
+    if (!conf)
+        return false;
+    client_override(conf, "bootstrap.servers", "");
+    /* These two would fetch a ticket or a token at once. */
+    const char *mechanism = user_value(host, "sasl.mechanism", "GSSAPI");
+    if (uses_sasl(host) && (strcmp(mechanism, "GSSAPI") == 0 || strcmp(mechanism, "OAUTHBEARER") == 0))
+        client_override(conf, "security.protocol", "plaintext");
+    char problem[TEXT_BYTES];
+    rd_kafka_t *client = client_new(host, type, conf, problem);
+    if (!client) {
+        host->fail(host, key_named_in(host, problem), "librdkafka %s refuses the kafka.* settings: %s",
+                   rd_kafka_version_str(), problem);
+        return false;
+    }
+    rd_kafka_destroy_flags(client, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    return true;
+}
+
+rd_kafka_resp_err_t client_ask_broker(rd_kafka_t *client, int64_t timeout_ms)
 {
     const struct rd_kafka_metadata *metadata = NULL;
-    int timeout_ms = (int)MIN(host->connect_timeout_ms, G_MAXINT);
-    rd_kafka_resp_err_t error = rd_kafka_metadata(client, 0, NULL, &metadata, timeout_ms);
-    if (!error) {
+    rd_kafka_resp_err_t error = rd_kafka_metadata(client, 0, NULL, &metadata, (int)CLAMP(timeout_ms, 1, G_MAXINT));
+    if (!error)
         rd_kafka_metadata_destroy(metadata);
-        return true;
-    }
-    char cause[TEXT_BYTES] = "no answer within connect_timeout";
-    for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(errors, 0)); rd_kafka_event_destroy(event))
-        if (rd_kafka_event_type(event) != RD_KAFKA_EVENT_ERROR)
+    return error;
+}
+
+/* Empties `errors`, and leaves the last of them in `cause`. Returns whether a login was refused. */
+static bool take_errors(const outboxd_host *host, rd_kafka_queue_t *errors, char cause[TEXT_BYTES])
+{
+    bool refused = false;
+    for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(errors, 0)); rd_kafka_event_destroy(event)) {
+        if (rd_kafka_event_type(event) != RD_KAFKA_EVENT_ERROR) {
             client_log(host, event);
-        else if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+        } else if (!refused && rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN) {
             client_explain(host, rd_kafka_event_error_string(event), cause);
-    host->fail(host, "brokers", "cannot connect to Kafka: %s; check `brokers` and the kafka.* settings", cause);
-    return false;
+            refused = client_login_refused(event);
+        }
+    }
+    return refused;
+}
+
+bool client_probe(const outboxd_host *host, rd_kafka_t *client, rd_kafka_queue_t *errors)
+{
+    char cause[TEXT_BYTES] = "no answer within connect_timeout";
+    int64_t end_ms = client_now_ms() + host->connect_timeout_ms;
+    /* It waits for a connection in short steps, to stop at the first refused login. */
+    rd_kafka_resp_err_t error;
+    do {
+        error = client_ask_broker(client, PROBE_STEP_MS);
+        if (error && error != RD_KAFKA_RESP_ERR__TRANSPORT)
+            error = client_ask_broker(client, end_ms - client_now_ms());
+        if (error)
+            client_wait(-1, -1, 1); /* Some errors come at once. */
+    } while (error && !take_errors(host, errors, cause) && client_now_ms() < end_ms);
+    if (error)
+        host->fail(host, "brokers", "cannot connect to Kafka: %s; check `brokers` and the kafka.* settings", cause);
+    return !error;
 }
 
 int client_event_fd(const outboxd_host *host)

@@ -28,6 +28,13 @@ typedef struct Property {
 /* Applies `properties`, then the user's kafka.* keys. Returns NULL, after `fail`, if one is refused. */
 rd_kafka_conf_t *client_configure(const outboxd_host *host, const Property *properties);
 
+/* Consumes `conf`, which may be NULL. librdkafka judges how properties go together only as it makes a client, so this
+ * makes one that connects nowhere. Returns false after `fail`. */
+bool client_check(const outboxd_host *host, rd_kafka_type_t type, rd_kafka_conf_t *conf);
+
+/* For a value that librdkafka is known to accept. */
+void client_override(rd_kafka_conf_t *conf, const char *name, const char *value);
+
 /* Consumes `conf`. Returns NULL with the cause in `problem`. */
 rd_kafka_t *client_new(const outboxd_host *host, rd_kafka_type_t type, rd_kafka_conf_t *conf, char problem[TEXT_BYTES]);
 
@@ -37,8 +44,15 @@ void client_warn_of_login(const outboxd_host *host);
 /* Copies a message of librdkafka's, without secrets and with a remedy where we know one. */
 void client_explain(const outboxd_host *host, const char *message, char explanation[TEXT_BYTES]);
 
+/* Whether an error event says that a broker refused the credentials. librdkafka would offer them again several times a
+ * second, which can lock the account, so end the client at once. */
+bool client_login_refused(rd_kafka_event_t *error);
+
 /* Passes on an event of the main queue, if it is a line of librdkafka's log. */
 void client_log(const outboxd_host *host, rd_kafka_event_t *event);
+
+/* Asks any broker for metadata. The error is RD_KAFKA_RESP_ERR__TRANSPORT if none is connected in that time. */
+rd_kafka_resp_err_t client_ask_broker(rd_kafka_t *client, int64_t timeout_ms);
 
 /* Asks a broker for metadata within `connect_timeout`. Empties `errors`, the client's main queue.
  * Returns false after `fail`. */

@@ -38,11 +38,26 @@ void incoming_clear(Incoming *self)
     self->size_bytes = 0;
 }
 
+void incoming_truncate(Incoming *self, guint count)
+{
+    g_ptr_array_set_size(self->records, (gint)count);
+    g_array_set_size(self->messages, count);
+}
+
 static const char *keep(Incoming *self, char *text)
 {
     const char *kept = g_string_chunk_insert(self->texts, text);
     g_free(text);
     return kept;
+}
+
+/* As the inbox spells other bytes that are no text. */
+static char *as_hex(const unsigned char *bytes, size_t size)
+{
+    GString *hex = g_string_new("\\x");
+    for (size_t i = 0; i < size; i++)
+        g_string_append_printf(hex, "%02x", bytes[i]);
+    return g_string_free(hex, FALSE);
 }
 
 static outboxd_bytes id_of(Incoming *self, const rd_kafka_message_t *record, const rd_kafka_headers_t *headers)
@@ -66,13 +81,12 @@ static void add_headers(Incoming *self, const rd_kafka_message_t *record, const 
     const void *value = NULL;
     size_t size = 0;
     for (size_t i = 0; headers && !rd_kafka_header_get_all(headers, i, &name, &value, &size); i++) {
-        if (g_ascii_strcasecmp(name, "authorization") == 0 || g_ascii_strcasecmp(name, "cookie") == 0 ||
-            strcmp(name, TOPIC_HEADER) == 0)
+        if (strcmp(name, TOPIC_HEADER) == 0)
             continue;
         /* librdkafka ends a value with a NUL, but there may be others inside it. */
         outboxd_header header = {name, value ? value : ""};
         if (strlen(header.value) != size)
-            header.value = keep(self, g_utf8_make_valid(value, (gssize)size));
+            header.value = keep(self, as_hex(value, size));
         g_array_append_val(self->headers, header);
         self->size_bytes += size;
     }
@@ -111,19 +125,17 @@ const outboxd_message *incoming_messages(Incoming *self)
     return messages;
 }
 
-rd_kafka_topic_partition_list_t *incoming_next_offsets(const Incoming *self)
+rd_kafka_topic_partition_list_t *incoming_partitions(const Incoming *self)
 {
-    rd_kafka_topic_partition_list_t *offsets = rd_kafka_topic_partition_list_new(1);
+    rd_kafka_topic_partition_list_t *partitions = rd_kafka_topic_partition_list_new(1);
     for (guint i = 0; i < self->records->len; i++) {
         const rd_kafka_message_t *record = self->records->pdata[i];
         const rd_kafka_message_t *next = i + 1 < self->records->len ? self->records->pdata[i + 1] : NULL;
         if (next && next->rkt == record->rkt && next->partition == record->partition)
             continue;
         const char *topic = rd_kafka_topic_name(record->rkt);
-        rd_kafka_topic_partition_t *entry = rd_kafka_topic_partition_list_find(offsets, topic, record->partition);
-        if (!entry)
-            entry = rd_kafka_topic_partition_list_add(offsets, topic, record->partition);
-        entry->offset = record->offset + 1;
+        if (!rd_kafka_topic_partition_list_find(partitions, topic, record->partition))
+            rd_kafka_topic_partition_list_add(partitions, topic, record->partition);
     }
-    return offsets;
+    return partitions;
 }

@@ -24,7 +24,10 @@ void incoming_add(Incoming *self, rd_kafka_message_t *record);
 /* One for each record, valid until the next change. */
 const outboxd_message *incoming_messages(Incoming *self);
 
-/* The offset that follows each partition's last record. The caller frees the list. */
-rd_kafka_topic_partition_list_t *incoming_next_offsets(const Incoming *self);
+/* Those that the records come from. The caller frees the list. */
+rd_kafka_topic_partition_list_t *incoming_partitions(const Incoming *self);
+
+/* Drops all but the first `count` records. Add none before the next `incoming_clear`. */
+void incoming_truncate(Incoming *self, guint count);
 
 void incoming_clear(Incoming *self);

@@ -3,6 +3,7 @@ plugin_LTLIBRARIES += plugins/kafka/kafka.la
 plugins_kafka_kafka_la_SOURCES = \
 	plugins/kafka/client.c plugins/kafka/client.h \
 	plugins/kafka/incoming.c plugins/kafka/incoming.h \
+	plugins/kafka/offsets.c plugins/kafka/offsets.h \
 	plugins/kafka/producer.c plugins/kafka/producer.h \
 	plugins/kafka/receiver.c plugins/kafka/receiver.h \
 	plugins/kafka/sender.c \

@@ -16,14 +16,20 @@ enum {
     PRODUCE_API_KEY = 0,
 };
 
+typedef struct Partition {
+    int64_t ordered_until_ms;
+    int64_t acknowledged_ms;
+} Partition;
+
 struct ProducerTopic {
     rd_kafka_topic_t *handle;
-    GArray *ordered_until_ms; /* int64_t, by partition. */
+    GArray *partitions; /* Of Partition, up to the highest that has acknowledged. */
     char name[];
 };
 
 typedef struct Flight {
     GList link; /* Its data is the event. */
+    const ProducerTopic *topic;
     int64_t queued_ms;
     _Atomic int32_t partition; /* The partitioner runs on a thread of librdkafka's if it had to wait for metadata. */
 } Flight;
@@ -61,11 +67,7 @@ static rd_kafka_conf_t *configure(const outboxd_host *host)
 
 bool producer_check(const outboxd_host *host)
 {
-    rd_kafka_conf_t *conf = configure(host);
-    if (!conf)
-        return false;
-    rd_kafka_conf_destroy(conf);
-    return true;
+    return client_check(host, RD_KAFKA_PRODUCER, configure(host));
 }
 
 /* A plain close() would let the kernel go on sending a request that we have given up. */
@@ -93,10 +95,13 @@ static rd_kafka_resp_err_t on_new_client(rd_kafka_t *client, const rd_kafka_conf
     return rd_kafka_interceptor_add_on_request_sent(client, "outboxd", on_request_sent, opaque);
 }
 
-static void override(rd_kafka_conf_t *conf, const char *name, const char *value)
+/* Under a quota, the broker answers and then reads nothing more for a while. This runs as the reports are taken. */
+static void on_throttled(rd_kafka_t *client G_GNUC_UNUSED, const char *broker G_GNUC_UNUSED,
+                         int32_t broker_id G_GNUC_UNUSED, int throttle_ms, void *opaque)
 {
-    rd_kafka_conf_res_t outcome = rd_kafka_conf_set(conf, name, value, NULL, 0);
-    g_assert(outcome == RD_KAFKA_CONF_OK);
+    Producer *self = opaque;
+    if (throttle_ms > 0)
+        self->throttled_until_ms = MAX(self->throttled_until_ms, client_now_ms() + throttle_ms);
 }
 
 /* ---- Topics ---- */
@@ -132,7 +137,7 @@ static ProducerTopic *topic_new(rd_kafka_t *client, const char *name)
         g_free(topic);
         return NULL;
     }
-    topic->ordered_until_ms = g_array_new(FALSE, TRUE, sizeof(int64_t));
+    topic->partitions = g_array_new(FALSE, TRUE, sizeof(Partition));
     return topic;
 }
 
@@ -140,7 +145,7 @@ static void topic_free(void *data)
 {
     ProducerTopic *topic = data;
     rd_kafka_topic_destroy(topic->handle);
-    g_array_unref(topic->ordered_until_ms);
+    g_array_unref(topic->partitions);
     g_free(topic);
 }
 
@@ -155,27 +160,33 @@ static ProducerTopic *find_topic(Producer *self, const char *name)
     return topic;
 }
 
+static Partition partition_of(const ProducerTopic *topic, int32_t number)
+{
+    bool known = number >= 0 && (guint)number < topic->partitions->len;
+    return known ? g_array_index(topic->partitions, Partition, number) : (Partition){0};
+}
+
 bool producer_keeps_order(const Placement *place, const Moment *now)
 {
-    const GArray *until = place->topic->ordered_until_ms;
-    return place->partition >= 0 && (guint)place->partition < until->len &&
-           now->monotonic_ms < g_array_index(until, int64_t, place->partition);
+    return now->monotonic_ms < partition_of(place->topic, place->partition).ordered_until_ms;
 }
 
 void producer_note_batch(Producer *self, const rd_kafka_message_t *first, bool delivered)
 {
     const ProducerTopic *topic = rd_kafka_topic_opaque(first->rkt);
-    GArray *until = topic->ordered_until_ms;
+    GArray *partitions = topic->partitions;
     if (!delivered) {
-        g_array_set_size(until, 0);
+        g_array_set_size(partitions, 0);
         return;
     }
-    if ((guint)first->partition >= until->len)
-        g_array_set_size(until, (guint)first->partition + 1);
-    /* Counted from before the broker wrote it, so that a pause of this process cannot stretch it. */
+    if ((guint)first->partition >= partitions->len)
+        g_array_set_size(partitions, (guint)first->partition + 1);
     const Flight *sent = first->_private;
-    g_array_index(until, int64_t, first->partition) = sent->queued_ms + ACKNOWLEDGEMENT_LASTS_MS;
-    self->has_delivered = true;
+    self->acknowledged_ms = client_now_ms();
+    self->newest_acknowledged_ms = MAX(self->newest_acknowledged_ms, sent->queued_ms);
+    /* Order is counted from before the broker wrote it, so that a pause of this process cannot stretch it. */
+    g_array_index(partitions, Partition, first->partition) =
+        (Partition){sent->queued_ms + ACKNOWLEDGEMENT_LASTS_MS, self->acknowledged_ms};
     self->last_error[0] = '\0';
 }
 
@@ -192,15 +203,17 @@ Producer *producer_new(const outboxd_host *host, ProducerKind kind, size_t batch
     rd_kafka_conf_set_events(conf, RD_KAFKA_EVENT_DR | RD_KAFKA_EVENT_ERROR);
     rd_kafka_conf_set_closesocket_cb(conf, reset_connection);
     if (kind == PRODUCER_SINGLY) {
-        override(conf, "enable.idempotence", "false");
-        override(conf, "enable.gapless.guarantee", "false");
-        override(conf, "batch.num.messages", "1");
-        override(conf, "max.in.flight", "1000");
+        client_override(conf, "enable.idempotence", "false");
+        client_override(conf, "enable.gapless.guarantee", "false");
+        client_override(conf, "batch.num.messages", "1");
+        client_override(conf, "max.in.flight", "1000");
     } else if (kind == PRODUCER_SMALL_BATCHES) {
         g_autofree char *size = g_strdup_printf("%zu", batch_bytes);
-        override(conf, "batch.size", size);
+        client_override(conf, "batch.size", size);
     }
     Producer *self = g_new0(Producer, 1);
+    rd_kafka_conf_set_opaque(conf, self);
+    rd_kafka_conf_set_throttle_cb(conf, on_throttled);
     rd_kafka_conf_interceptor_add_on_new(conf, "outboxd", on_new_client, self);
     self->client = client_new(host, RD_KAFKA_PRODUCER, conf, problem);
     if (!self->client) {
@@ -233,11 +246,7 @@ void producer_free(Producer *self, const outboxd_host *host, const outboxd_resul
 bool producer_is_connected(Producer *self)
 {
     /* With a connection, this ends in an answer or a timeout. */
-    const struct rd_kafka_metadata *metadata = NULL;
-    rd_kafka_resp_err_t error = rd_kafka_metadata(self->client, 0, NULL, &metadata, 1);
-    if (!error)
-        rd_kafka_metadata_destroy(metadata);
-    return error != RD_KAFKA_RESP_ERR__TRANSPORT;
+    return client_ask_broker(self->client, 1) != RD_KAFKA_RESP_ERR__TRANSPORT;
 }
 
 /* ---- Events ---- */
@@ -279,14 +288,18 @@ rd_kafka_resp_err_t producer_send(Producer *self, const outboxd_event *event, co
 
     Flight *sent = g_new(Flight, 1);
     sent->link = (GList){.data = (void *)event};
+    sent->topic = place->topic;
     sent->queued_ms = now->monotonic_ms;
     atomic_init(&sent->partition, place->partition);
     rd_kafka_headers_t *headers = headers_of(event);
+    outboxd_bytes key = event->key;
+    g_autofree unsigned char *key_bytes = event->key_is_hex ? g_malloc(key.size / 2) : NULL;
+    if (key_bytes)
+        key = (outboxd_bytes){(const char *)key_bytes, outboxd_key_from_hex(key, key_bytes)};
     rd_kafka_resp_err_t error = rd_kafka_producev(
         self->client, RD_KAFKA_V_RKT(place->topic->handle), RD_KAFKA_V_PARTITION(place->partition),
-        RD_KAFKA_V_KEY(event->key.data, event->key.size),
-        RD_KAFKA_V_VALUE((void *)event->payload.data, event->payload.size), RD_KAFKA_V_HEADERS(headers),
-        RD_KAFKA_V_TIMESTAMP(now->unix_ms), RD_KAFKA_V_OPAQUE(sent), RD_KAFKA_V_END);
+        RD_KAFKA_V_KEY(key.data, key.size), RD_KAFKA_V_VALUE((void *)event->payload.data, event->payload.size),
+        RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_TIMESTAMP(now->unix_ms), RD_KAFKA_V_OPAQUE(sent), RD_KAFKA_V_END);
     if (error) {
         rd_kafka_headers_destroy(headers);
         g_free(sent);
@@ -306,8 +319,13 @@ const outboxd_event *producer_release(Producer *self, const rd_kafka_message_t *
     return event;
 }
 
-int64_t producer_oldest_ms(const Producer *self)
+int64_t producer_waiting_since_ms(const Producer *self, int64_t timeout_ms)
 {
     const Flight *oldest = (const Flight *)self->flights.head;
-    return oldest->queued_ms;
+    int32_t partition = atomic_load_explicit(&oldest->partition, memory_order_relaxed);
+    int64_t since_ms = MAX(oldest->queued_ms, partition_of(oldest->topic, partition).acknowledged_ms);
+    since_ms = MAX(since_ms, self->throttled_until_ms);
+    /* Partitions take turns on a connection, so the others' progress counts, until much later events get through. */
+    bool passed_over = self->newest_acknowledged_ms > since_ms + timeout_ms;
+    return passed_over ? since_ms : MAX(since_ms, self->acknowledged_ms);
 }

@@ -41,7 +41,10 @@ typedef struct Producer {
     ProducerTopic *last_topic;
     GQueue flights;                  /* Events without a report, oldest first. */
     _Atomic int64_t last_request_ms; /* When a Produce request last went out. */
-    bool has_delivered;
+    int64_t acknowledged_ms;         /* When a batch was last acknowledged, or 0. */
+    int64_t newest_acknowledged_ms;  /* When the newest of those batches was queued. */
+    int64_t throttled_until_ms;      /* A broker's quota keeps us waiting until then. */
+    bool login_refused;
     char last_error[TEXT_BYTES]; /* Empty after a delivery. */
 } Producer;
 
@@ -69,7 +72,8 @@ void producer_note_batch(Producer *self, const rd_kafka_message_t *first, bool d
 /* Returns the event that a report is about, which the producer then no longer holds. */
 const outboxd_event *producer_release(Producer *self, const rd_kafka_message_t *report);
 
-/* When the oldest event without a report was queued. There must be one. */
-int64_t producer_oldest_ms(const Producer *self);
+/* Since when the oldest event without a report has come no nearer to one. There must be such an event. While a quota
+ * keeps the producer waiting, this lies ahead. */
+int64_t producer_waiting_since_ms(const Producer *self, int64_t timeout_ms);
 
 bool producer_is_connected(Producer *self);

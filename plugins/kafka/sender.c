@@ -7,6 +7,7 @@
  * When the broker refuses a batch, the producer stops for good, so that nothing overtakes the batch. We collect its
  * reports, hand everything back and start another. Events that may be to blame then go through a producer of their own,
  * one to a request. When an event is overdue, the producer is freed and all that it held is unavailable.
+ * Waiting behind other events, or for a quota, does not make an event overdue.
  */
 #include "producer.h"
 #include "receiver.h"
@@ -22,13 +23,19 @@ enum {
     /* librdkafka keeps every topic that it has seen, and asks the broker about each. */
     TOPICS_MAX = 10000,
     CONNECTION_CHECK_MS = 1000,
+    QUOTA_WARNING_INTERVAL_MS = 10 * 60 * 1000,
     RETIRE_STEP_MS = 50,
+    /* The host gives up on a plugin that is silent for four timeouts. */
+    QUOTA_PATIENCE_TIMEOUTS = 3,
 };
+
+#define QUOTA_SUMMARY "a Kafka quota slows delivery down; for more speed, raise this client's producer_byte_rate"
 
 typedef struct Sender {
     const outboxd_host *host;
     Producer *producers[PRODUCER_KINDS]; /* Each is started when an event needs it. */
     int64_t connection_checked_ms[PRODUCER_KINDS];
+    int64_t next_quota_warning_ms;
     Suspicion suspects;
     Placement run; /* Of the event just sent, if another may follow it. */
     Moment now;    /* Zero between batches. */
@@ -53,9 +60,10 @@ static void note_error(Sender *self, Producer *source, rd_kafka_event_t *report)
 {
     rd_kafka_resp_err_t error = rd_kafka_event_error(report);
     /* The first only repeats what each connection reported; the second is explained by its batch's report. */
-    if (error == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN ||
+    if (error == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || source->login_refused ||
         rd_kafka_fatal_error(source->client, NULL, 0) == RD_KAFKA_RESP_ERR__GAPLESS_GUARANTEE)
         return;
+    source->login_refused = client_login_refused(report);
     client_explain(self->host, rd_kafka_event_error_string(report), source->last_error);
     self->host->log(self->host, OUTBOXD_LOG_WARNING, "Kafka: %s", source->last_error);
 }
@@ -105,15 +113,48 @@ static void give_up(Sender *self, ProducerKind kind, const char *what, int64_t a
     drop_producer(self, kind, &result);
 }
 
+static void give_up_login(Sender *self, ProducerKind kind)
+{
+    g_autofree char *summary = g_strdup_printf("Kafka refused the login: %s; check the kafka.sasl.* settings",
+                                               self->producers[kind]->last_error);
+    drop_producer(self, kind,
+                  &(outboxd_result){.verdict = OUTBOXD_UNAVAILABLE, .summary = summary, .login_refused = true});
+}
+
+/* Returns whether it gave verdicts. */
+static bool respect_quota(Sender *self, ProducerKind kind, int64_t now_ms)
+{
+    const outboxd_host *host = self->host;
+    const Producer *source = self->producers[kind];
+    if (now_ms >= source->throttled_until_ms)
+        return false;
+    if (now_ms >= self->next_quota_warning_ms) {
+        self->next_quota_warning_ms = now_ms + QUOTA_WARNING_INTERVAL_MS;
+        host->log(host, OUTBOXD_LOG_WARNING, "%s", QUOTA_SUMMARY);
+    }
+    if (!source->acknowledged_ms || now_ms < source->acknowledged_ms + QUOTA_PATIENCE_TIMEOUTS * host->timeout_ms)
+        return false;
+    drop_producer(self, kind,
+                  &(outboxd_result){.verdict = OUTBOXD_THROTTLED,
+                                    .summary = QUOTA_SUMMARY,
+                                    .retry_after_ms = source->throttled_until_ms - now_ms});
+    return true;
+}
+
+static int64_t waiting_since_ms(const Sender *self, ProducerKind kind)
+{
+    return producer_waiting_since_ms(self->producers[kind], self->host->timeout_ms);
+}
+
 static int64_t connection_check_ms(const Sender *self, ProducerKind kind)
 {
-    return MAX(producer_oldest_ms(self->producers[kind]) + self->host->connect_timeout_ms,
+    return MAX(waiting_since_ms(self, kind) + self->host->connect_timeout_ms,
                self->connection_checked_ms[kind] + CONNECTION_CHECK_MS);
 }
 
 static int64_t overdue_ms(const Sender *self, ProducerKind kind)
 {
-    return producer_oldest_ms(self->producers[kind]) + self->host->timeout_ms;
+    return waiting_since_ms(self, kind) + self->host->timeout_ms;
 }
 
 /* Returns whether it gave verdicts. */
@@ -142,11 +183,15 @@ static bool serve(Sender *self)
         if (!source)
             continue;
         happened |= take_reports(self, source);
-        if (rd_kafka_fatal_error(source->client, NULL, 0)) {
+        if (source->login_refused) {
+            give_up_login(self, kind);
+            happened = true;
+        } else if (rd_kafka_fatal_error(source->client, NULL, 0)) {
             retire(self, kind);
             happened = true;
         } else if (holds_events(source)) {
-            happened |= enforce_deadlines(self, kind, client_now_ms());
+            int64_t now_ms = client_now_ms();
+            happened |= respect_quota(self, kind, now_ms) || enforce_deadlines(self, kind, now_ms);
         }
     }
     return happened;
@@ -220,7 +265,7 @@ static void send_first(Sender *self, const outboxd_event *event, ProducerKind ki
             serve_or_wait(self, -1, self->host->timeout_ms);
             self->now = (Moment){0};
         } else {
-            verdict_charge(self->host, event, error);
+            verdict_charge(self->host, event, error, false);
             return;
         }
     }

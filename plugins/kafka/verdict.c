@@ -56,16 +56,21 @@ static const Reading *read_error(rd_kafka_resp_err_t error)
     return &otherwise;
 }
 
-void verdict_return(const outboxd_host *host, const outboxd_event *event)
+static void hand_back(const outboxd_host *host, const outboxd_event *event, bool may_have_arrived)
 {
-    static const outboxd_result returned = {.verdict = OUTBOXD_RETURNED};
-    host->done(host, event, &returned);
+    host->done(host, event, &(outboxd_result){.verdict = OUTBOXD_RETURNED, .may_have_arrived = may_have_arrived});
 }
 
-void verdict_charge(const outboxd_host *host, const outboxd_event *event, rd_kafka_resp_err_t error)
+void verdict_return(const outboxd_host *host, const outboxd_event *event)
+{
+    hand_back(host, event, false);
+}
+
+void verdict_charge(const outboxd_host *host, const outboxd_event *event, rd_kafka_resp_err_t error,
+                    bool may_have_arrived)
 {
     if (event->follows) {
-        verdict_return(host, event);
+        hand_back(host, event, may_have_arrived);
         return;
     }
     const Reading *meaning = read_error(error);
@@ -78,8 +83,10 @@ void verdict_charge(const outboxd_host *host, const outboxd_event *event, rd_kaf
     else
         g_snprintf(summary, sizeof summary, "topic %s: %s; %s", event->topic, rd_kafka_err2str(error),
                    meaning->remedy ? meaning->remedy : "see outboxd's log");
-    const outboxd_result result = {
-        .verdict = meaning->verdict, .summary = summary, .destination_alive = meaning->broker_alive};
+    const outboxd_result result = {.verdict = meaning->verdict,
+                                   .summary = summary,
+                                   .may_have_arrived = may_have_arrived,
+                                   .destination_alive = meaning->broker_alive};
     host->done(host, event, &result);
 }
 
@@ -117,7 +124,7 @@ static void excuse(const outboxd_host *host, Producer *source, const rd_kafka_me
     client_explain(host, cause, summary);
     bool beside_refusal = fatal == RD_KAFKA_RESP_ERR__GAPLESS_GUARANTEE && first->err == RD_KAFKA_RESP_ERR__PURGE_QUEUE;
     const outboxd_result result = {
-        .verdict = source->has_delivered || beside_refusal ? OUTBOXD_RETURNED : OUTBOXD_UNAVAILABLE,
+        .verdict = source->acknowledged_ms || beside_refusal ? OUTBOXD_RETURNED : OUTBOXD_UNAVAILABLE,
         .summary = summary,
     };
     give_all(host, source, first, batch, result);
@@ -126,7 +133,8 @@ static void excuse(const outboxd_host *host, Producer *source, const rd_kafka_me
 static void refuse(const outboxd_host *host, Producer *source, Suspicion *suspects, const rd_kafka_message_t *first,
                    rd_kafka_event_t *batch)
 {
-    Blame whose = read_error(first->err)->blame;
+    const Reading *meaning = read_error(first->err);
+    Blame whose = meaning->blame;
     size_t batch_mates = rd_kafka_event_message_count(batch); /* It counts those that are not yet taken. */
     bool culprit_known = whose == BLAME_TOPIC || batch_mates == 0;
     size_t total_bytes = 0;
@@ -136,10 +144,14 @@ static void refuse(const outboxd_host *host, Producer *source, Suspicion *suspec
         size_t size = suspicion_size(event);
         total_bytes += size;
         largest_bytes = MAX(largest_bytes, size);
+        /* The refusal may answer librdkafka's retry of a request that did arrive. But what the broker rejects for its
+         * content, it has rejected every time. */
+        bool may_have_arrived = meaning->verdict != OUTBOXD_REJECTED &&
+                                rd_kafka_message_status(report) != RD_KAFKA_MSG_STATUS_NOT_PERSISTED;
         if (culprit_known)
-            verdict_charge(host, event, first->err);
+            verdict_charge(host, event, first->err, may_have_arrived);
         else
-            verdict_return(host, event);
+            hand_back(host, event, may_have_arrived);
     }
 
     const char *topic = rd_kafka_topic_name(first->rkt);

@@ -245,3 +245,32 @@ def test_check_asks_a_broker(outboxd):
     outboxd.transport(brokers=f"{HOST}:{free_port()}", connect_timeout="500ms")
     result = outboxd.run("check", expect=1)
     assert "Connection refused" in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("converter, keys", [
+    ("string", [b"order-1", b"\0\xff\xab"]), ("json", [b'"b3JkZXItMQ=="', b'"AP+r"']),
+    ("json-schema", [b'{"schema":{"type":"bytes","optional":false},"payload":"%s"}' % text
+                     for text in (b"b3JkZXItMQ==", b"AP+r")])])
+def test_a_bytea_key_keeps_its_bytes(outboxd, db, kafka, topic, converter, keys):
+    db.execute("CREATE TABLE events (id bigserial PRIMARY KEY, key bytea NOT NULL, payload text)")
+    outboxd.transport(format="debezium", key_converter=converter)
+    outboxd.configure({"outbox events": {"table": "events", "topic": topic, "key_column": "key"}})
+    outboxd.init()
+    db.execute("INSERT INTO events (key, payload) VALUES ('order-1', '1'), ('\\x00ffab', '2')")
+    outboxd.drain()
+    assert {(record.key, record.partition) for record in kafka.read(topic)} == {
+        (key, java_partition(key, 6)) for key in keys}
+
+
+@pytest.mark.parametrize("section, settings, complaint", [
+    ("transport main", {"kafka.max.in.flight": 10}, "max.in.flight"),
+    ("transport main", {"kafka.security.protocol": "sasl_plaintext", "kafka.sasl.mechanism": "PLAIN"}, "sasl.username"),
+    ("transport main", {"kafka.security.protocol": "ssl", "kafka.ssl.ca.location": "absent.pem"}, "ssl.ca.location"),
+    ("inbox in", {"kafka.max.poll.interval.ms": 1000}, "max.poll.interval.ms"),
+    ("inbox in", {"topics": "__consumer_offsets"}, "Kafka's own topic"),
+])
+def test_settings_that_make_no_client_are_refused_offline(outboxd, kafka, section, settings, complaint):
+    outboxd.configure({"inbox in": {"plugin": "kafka", "brokers": kafka.bootstrap, "topics": "a", "group": "g"}})
+    outboxd.run("check", "--offline")
+    outboxd.configure({section: settings})
+    assert complaint in outboxd.run("check", "--offline", expect=2).stderr

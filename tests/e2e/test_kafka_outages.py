@@ -97,6 +97,33 @@ def test_a_topic_that_the_broker_creates_costs_no_attempt(broker, proxy, outboxd
     writer.check(broker.ids(writer.topic))
 
 
+@pytest.mark.parametrize("events, partitions", [(300, 3), pytest.param(1200, 24, marks=pytest.mark.soak)])
+def test_a_quota_is_no_outage(broker, outboxd, writer, events, partitions):
+    writer.topic = broker.create_topic(partitions=partitions)
+    broker.limit_producer(writer.topic, 200_000)
+    outboxd.transport(plugin="kafka", brokers=broker.bootstrap, timeout="4s", **{"kafka.client.id": writer.topic})
+    writer.write(events, keys=100, payload="x" * 12_000)
+    log = outboxd.drain(timeout=200).stderr
+    assert "no acknowledgement" not in log and "quota" in log
+    writer.check(broker.ids(writer.topic))
+
+
+def test_a_refusal_of_a_retry_may_hide_an_arrival(broker, proxy, outboxd, writer):
+    outboxd.transport(timeout="1h", connect_timeout="1h", on_unknown="dead_letter", **{"kafka.debug": "protocol"})
+    writer.write()
+    relay = outboxd.start()
+    outboxd.wait_for_status(pending=0)
+    proxy.blackhole()
+    requests = relay.log.count("Sent ProduceRequest")
+    [event] = writer.write()
+    wait_for(lambda: relay.log.count("Sent ProduceRequest") > requests, "the request")
+    broker.configure_topic(writer.topic, {"message.timestamp.before.max.ms": 0})  # Refuses what was made earlier.
+    proxy.cut()
+    proxy.restore()
+    outboxd.wait_for_status(dead_letters=1)
+    assert [(letter["id"], letter["class"]) for letter in outboxd.dead_letters()] == [(event, "unknown")]
+
+
 @pytest.mark.soak
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("batch_size", [10000, 2], ids=["usual batches", "several requests of a partition at once"])

@@ -5,7 +5,7 @@ import json
 import confluent_kafka
 import pytest
 
-from support import HOST, CertificateAuthority, Kafka
+from support import HOST, CertificateAuthority, Kafka, holds_for
 
 PASSWORD = "marker-of-the-password"
 JAAS = "org.apache.kafka.common.security"
@@ -75,6 +75,18 @@ def test_events_go_out_and_come_in(broker, outboxd, db, writer, login):
 def test_a_refused_login_is_an_outage(outboxd, change, cause):
     outboxd.transport(connect_timeout="1s", breaker_threshold=1, **change)
     assert_events_wait(outboxd, cause)
+
+
+def test_a_wrong_password_is_not_repeated(broker, outboxd, writer, login):
+    proxy = broker.nodes[0].proxy
+    wrong = {"kafka.sasl.password": "wrong"}
+    outboxd.transport(breaker_threshold=1, breaker_cooldown="1h", breaker_cooldown_max="1h", **wrong)
+    outboxd.configure({"inbox back": {**login, **wrong, "topics": writer.topic, "group": writer.topic}})
+    before = proxy.accepted
+    outboxd.run("check", expect=1)
+    outboxd.start().wait_for_log("cannot receive")
+    # Two clients in each of two programs. On a busy machine, each may try once more before it is ended.
+    holds_for(3, lambda: proxy.accepted - before <= 10, "the count of logins")
 
 
 def test_a_broker_with_an_unknown_issuer_gets_nothing(outboxd, tmp_path):

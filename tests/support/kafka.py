@@ -2,6 +2,8 @@
 
 import base64
 import contextlib
+import socket
+import struct
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import Any, Optional, Union
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from .jars import class_path
 from .process import HOST, Process, Server, free_port, key_value_lines, unique_name
@@ -108,6 +110,9 @@ class Kafka(Server):
             "transaction.state.log.replication.factor": len(self.nodes),
             "transaction.state.log.num.partitions": 1,
             "transaction.state.log.min.isr": 1,
+            "log.initial.task.delay.ms": 0,
+            "log.retention.check.interval.ms": 500,
+            "log.retention.ms": -1,
             "group.initial.rebalance.delay.ms": 0,
             # A killed node may register again only after its session has run out.
             "broker.heartbeat.interval.ms": 500,
@@ -168,6 +173,27 @@ class Kafka(Server):
             wait_for(lambda: sum(leader > 0 for leader in self.leaders(name).values()) == partitions, "leaders")
         with contextlib.closing(self.consumer()) as consumer:
             wait_for(served, "the new partitions to be served")
+
+    def delete_topic(self, topic: str) -> None:
+        self.admin.delete_topics([topic], operation_timeout=60)[topic].result()
+
+    def configure_topic(self, topic: str, config: Properties) -> None:
+        """Replaces all of the topic's own settings."""
+        resource = ConfigResource("topic", topic, set_config={name: str(value) for name, value in config.items()})
+        self.admin.alter_configs([resource])[resource].result()
+
+    def limit_producer(self, client_id: str, bytes_a_second: float) -> None:
+        """Sets a quota, with a request of our own (AlterClientQuotas, version 0): the client library has none."""
+        def text(value: str) -> bytes:
+            return struct.pack(">h", len(value)) + value.encode()
+
+        request = (struct.pack(">hhi", 49, 0, 1) + text("test") + struct.pack(">ii", 1, 1) + text("client-id") +
+                   text(client_id) + struct.pack(">i", 1) + text("producer_byte_rate") +
+                   struct.pack(">d??", bytes_a_second, False, False))
+        with socket.create_connection((HOST, self.nodes[0].port), timeout=60) as connection:
+            connection.sendall(struct.pack(">i", len(request)) + request)
+            *_, error = struct.unpack(">iiiih", connection.recv(18, socket.MSG_WAITALL))
+        assert error == 0
 
     def leaders(self, topic: str) -> dict[int, int]:
         """Node ids by partition."""
