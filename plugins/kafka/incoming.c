@@ -16,6 +16,7 @@ void incoming_init(Incoming *self, char **id_headers)
         .records = g_ptr_array_new_with_free_func((GDestroyNotify)rd_kafka_message_destroy),
         .messages = g_array_new(FALSE, FALSE, sizeof(outboxd_message)),
         .headers = g_array_new(FALSE, FALSE, sizeof(outboxd_header)),
+        .positional = g_array_new(FALSE, FALSE, sizeof(guint)),
         .texts = g_string_chunk_new(TEXT_CHUNK_BYTES),
     };
 }
@@ -26,6 +27,7 @@ void incoming_fini(Incoming *self)
     g_ptr_array_unref(self->records);
     g_array_unref(self->messages);
     g_array_unref(self->headers);
+    g_array_unref(self->positional);
     g_string_chunk_free(self->texts);
 }
 
@@ -34,6 +36,7 @@ void incoming_clear(Incoming *self)
     g_ptr_array_set_size(self->records, 0);
     g_array_set_size(self->messages, 0);
     g_array_set_size(self->headers, 0);
+    g_array_set_size(self->positional, 0);
     g_string_chunk_clear(self->texts);
     self->size_bytes = 0;
 }
@@ -42,6 +45,8 @@ void incoming_truncate(Incoming *self, guint count)
 {
     g_ptr_array_set_size(self->records, (gint)count);
     g_array_set_size(self->messages, count);
+    while (self->positional->len > 0 && g_array_index(self->positional, guint, self->positional->len - 1) >= count)
+        g_array_set_size(self->positional, self->positional->len - 1);
 }
 
 static const char *keep(Incoming *self, char *text)
@@ -68,7 +73,8 @@ static outboxd_bytes id_of(Incoming *self, const rd_kafka_message_t *record, con
         if (!rd_kafka_header_get_last(headers, *name, &value, &size) && size > 0)
             return (outboxd_bytes){value, size};
     }
-    /* The timestamp tells it from what had this offset before the topic was deleted or truncated. */
+    /* The timestamp nearly always tells it from what had this offset before the topic was deleted or truncated. */
+    g_array_append_val(self->positional, self->messages->len);
     const char *position =
         keep(self, g_strdup_printf("kafka:%s:%" PRId32 ":%" PRId64 ":%" PRId64, rd_kafka_topic_name(record->rkt),
                                    record->partition, record->offset, rd_kafka_message_timestamp(record, NULL)));
@@ -112,6 +118,37 @@ void incoming_add(Incoming *self, rd_kafka_message_t *record)
     g_array_append_val(self->messages, message);
     g_ptr_array_add(self->records, record);
     self->size_bytes += record->key_len + record->len;
+}
+
+static outboxd_message *positional_message(const Incoming *self, size_t index)
+{
+    return &g_array_index(self->messages, outboxd_message, g_array_index(self->positional, guint, index));
+}
+
+static void on_recalled(void *context, size_t index, outboxd_bytes stored, int64_t received_at_us G_GNUC_UNUSED)
+{
+    Incoming *self = context;
+    outboxd_message *message = positional_message(self, index);
+    outboxd_bytes payload = message->payload;
+    /* Once retention has removed the stored payload, the position and the timestamp must do. */
+    if (!stored.data ||
+        (stored.size == payload.size && (!payload.size || !memcmp(stored.data, payload.data, payload.size))))
+        return;
+    g_autofree char *hash = g_compute_checksum_for_data(G_CHECKSUM_SHA256, (const guchar *)payload.data, payload.size);
+    const char *id = keep(self, g_strconcat(message->id.data, ":", hash, NULL));
+    message->id = (outboxd_bytes){id, strlen(id)};
+}
+
+bool incoming_resolve_collisions(Incoming *self, const outboxd_host *host)
+{
+    guint count = self->positional->len;
+    g_autofree outboxd_bytes *ids = g_new(outboxd_bytes, count);
+    for (guint i = 0; i < count; i++)
+        ids[i] = positional_message(self, i)->id;
+    if (count > 0 && !host->recall(host, ids, count, on_recalled, self))
+        return false;
+    g_array_set_size(self->positional, 0);
+    return true;
 }
 
 const outboxd_message *incoming_messages(Incoming *self)

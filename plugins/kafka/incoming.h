@@ -9,7 +9,8 @@ typedef struct Incoming {
     char **id_headers; /* The first of these that a record has is its id. */
     GPtrArray *records;
     GArray *messages;
-    GArray *headers; /* Of all messages, back to back. */
+    GArray *headers;    /* Of all messages, back to back. */
+    GArray *positional; /* Of guint: the messages whose ids are made from their positions. */
     GStringChunk *texts;
     size_t size_bytes;
 } Incoming;
@@ -20,6 +21,10 @@ void incoming_fini(Incoming *self);
 
 /* Takes the record. */
 void incoming_add(Incoming *self, rd_kafka_message_t *record);
+
+/* A topic that was created again can repeat a position, even with its timestamp. This gives a record a longer id if the
+ * inbox holds another payload under its position. Returns false if the database did not answer. */
+bool incoming_resolve_collisions(Incoming *self, const outboxd_host *host);
 
 /* One for each record, valid until the next change. */
 const outboxd_message *incoming_messages(Incoming *self);

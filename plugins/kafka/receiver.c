@@ -267,7 +267,8 @@ static bool store(Receiver *self, int64_t trust_ms)
         if (!offsets_advance(&self->offsets, batch->records->pdata[self->advanced]))
             return false;
     resume_fetching(self);
-    if (!self->host->store(self->host, incoming_messages(batch), batch->records->len))
+    if (!incoming_resolve_collisions(batch, self->host) ||
+        !self->host->store(self->host, incoming_messages(batch), batch->records->len))
         return false;
     incoming_clear(batch);
     self->verified = self->advanced = 0;

@@ -126,6 +126,19 @@ def test_a_recreated_topic_is_read_from_its_start(kafka, outboxd, db, topic, new
     assert stored_ids(db) == [str(number) for number in range(20 + new_records)]
 
 
+def test_a_repeated_position_is_a_copy_only_with_the_same_payload(kafka, outboxd, db, topic):
+    for values in (["a", "b", None], ["a", "new", None, "last"]):
+        produce(kafka, topic, [{"value": value, "partition": 0, "timestamp": 1700000000000} for value in values])
+        relay = outboxd.start()
+        wait_for(lambda: committed(kafka, topic) == len(values), "the offsets")
+        relay.stop()
+        kafka.delete_topic(topic)
+        kafka.create_topic(topic, partitions=2)
+    assert [payload for payload, in db.rows("SELECT payload FROM outboxd.inbox ORDER BY seq")] == [
+        "a", "b", None, "new", "last"]
+    assert stored_ids(db)[1] == f"kafka:{topic}:0:1:1700000000000"
+
+
 def test_records_in_hand_outlive_their_topic(kafka, outboxd, db, topic):
     relay = outboxd.start()
     produce(kafka, topic, in_one_partition([0]))
