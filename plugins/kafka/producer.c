@@ -220,6 +220,7 @@ Producer *producer_new(const outboxd_host *host, ProducerKind kind, size_t batch
         g_free(self);
         return NULL;
     }
+    self->stamps_creation = g_str_equal(host->option(host, "timestamp"), "created");
     self->reports = rd_kafka_queue_get_main(self->client);
     self->topics = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, topic_free);
     client_signal(self->reports, event_fd);
@@ -296,10 +297,12 @@ rd_kafka_resp_err_t producer_send(Producer *self, const outboxd_event *event, co
     g_autofree unsigned char *key_bytes = event->key_is_hex ? g_malloc(key.size / 2) : NULL;
     if (key_bytes)
         key = (outboxd_bytes){(const char *)key_bytes, outboxd_key_from_hex(key, key_bytes)};
+    /* To librdkafka, 0 means now; and Kafka has no times before 1970. */
+    int64_t timestamp_ms = self->stamps_creation ? MAX(event->created_at_us / 1000, 1) : now->unix_ms;
     rd_kafka_resp_err_t error = rd_kafka_producev(
         self->client, RD_KAFKA_V_RKT(place->topic->handle), RD_KAFKA_V_PARTITION(place->partition),
         RD_KAFKA_V_KEY(key.data, key.size), RD_KAFKA_V_VALUE((void *)event->payload.data, event->payload.size),
-        RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_TIMESTAMP(now->unix_ms), RD_KAFKA_V_OPAQUE(sent), RD_KAFKA_V_END);
+        RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_TIMESTAMP(timestamp_ms), RD_KAFKA_V_OPAQUE(sent), RD_KAFKA_V_END);
     if (error) {
         rd_kafka_headers_destroy(headers);
         g_free(sent);

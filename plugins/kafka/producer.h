@@ -36,6 +36,7 @@ typedef struct Moment {
 
 typedef struct Producer {
     rd_kafka_t *client;
+    bool stamps_creation;      /* A record's timestamp is the event's own time. */
     rd_kafka_queue_t *reports; /* Delivery reports, a batch to an event; errors; the log. */
     GHashTable *topics;
     ProducerTopic *last_topic;

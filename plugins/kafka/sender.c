@@ -350,7 +350,15 @@ static void sender_interrupt(void *state)
     eventfd_write(self->event_fd, 1);
 }
 
-static const outboxd_option options[] = {CLIENT_OPTIONS, {0}};
+static const outboxd_option options[] = {
+    CLIENT_OPTIONS,
+    {.name = "timestamp",
+     .type = OUTBOXD_CHOICE,
+     .words = "sent created",
+     .default_value = "sent",
+     .help = "a record's timestamp: when it was sent, or the event's own time"},
+    {0},
+};
 
 static const outboxd_traits traits = {
     .max_in_flight = DEFAULT_IN_FLIGHT,
