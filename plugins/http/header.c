@@ -9,20 +9,8 @@ static const char *const FRAMING[] = {
     "transfer-encoding", "upgrade",        NULL,
 };
 
-static const char *const PRIVILEGED[] = {
-    "authorization",
-    "cookie",
-    "forwarded",
-    "host",
-    "idempotency-key",
-    "webhook-id",
-    "webhook-signature",
-    "webhook-timestamp",
-    "x-forwarded-",
-    "x-http-method-override",
-    "x-original-url",
-    "x-rewrite-url",
-    NULL,
+static const char *const RESERVED[] = {
+    "host", "idempotency-key", "webhook-id", "webhook-signature", "webhook-timestamp", NULL,
 };
 
 static bool is_listed(const char *const *list, const char *name)
@@ -40,9 +28,9 @@ bool header_is_framing(const char *name)
     return is_listed(FRAMING, name);
 }
 
-bool header_is_privileged(const char *name)
+bool header_is_reserved(const char *name)
 {
-    return is_listed(PRIVILEGED, name);
+    return is_listed(RESERVED, name);
 }
 
 bool header_name_is_valid(const char *name)

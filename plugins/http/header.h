@@ -10,5 +10,5 @@ bool header_value_is_valid(const char *value, size_t size);
 /* It frames the message or manages the connection, so only libcurl sets it. */
 bool header_is_framing(const char *name);
 
-/* It says who is calling, where the request goes or which event it is, so no event may set it. */
-bool header_is_privileged(const char *name);
+/* We set it from the URL, the id or the signing secret, so no event may. */
+bool header_is_reserved(const char *name);

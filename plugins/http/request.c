@@ -123,12 +123,13 @@ static void add_header_unless_configured(Builder *self, const char *name, const 
 
 static bool is_forwarded(const HttpSettings *settings, const char *name)
 {
-    if (header_is_framing(name) || header_is_privileged(name) || g_ascii_strcasecmp(name, "Content-Type") == 0)
+    if (header_is_framing(name) || header_is_reserved(name) || g_ascii_strcasecmp(name, "Content-Type") == 0 ||
+        endpoint_has_header(&settings->send, name))
         return false;
     g_autofree char *lower = g_ascii_strdown(name, -1);
     for (guint i = 0; i < settings->forwarded->len; i++) {
         if (g_pattern_spec_match_string(settings->forwarded->pdata[i], lower))
-            return true;
+            return settings->host->may_forward(settings->host, name, "forward_headers");
     }
     return false;
 }
@@ -140,7 +141,7 @@ static void add_event_headers(Builder *self)
         if (!is_forwarded(self->settings, header->name))
             continue;
         if (header_name_is_valid(header->name))
-            add_header_unless_configured(self, header->name, header->value);
+            add_header(self, header->name, bytes_of(header->value));
         else
             self->problem = g_strdup("the name of one of the event's headers is not valid in HTTP; "
                                      "rename it, or leave it out with forward_headers");

@@ -96,6 +96,7 @@ const outboxd_option inbox_options[] = {
     OPTION("backoff_cap", OUTBOXD_DURATION, "30s", "the longest wait between attempts"),
     OPTION("keep_processed", OUTBOXD_DURATION, "30d", "how long processed messages keep their payloads"),
     OPTION("remember_ids", OUTBOXD_DURATION, "forever", "how long a message id marks a duplicate"),
+    OPTION("store_headers", OUTBOXD_TEXT, NULL, "headers to store although their names are those of credentials"),
     {0},
 };
 /* clang-format on */

@@ -64,6 +64,5 @@ Binding *binding_for_inbox(const Config *config, Section *section, GError **erro
         return NULL;
     }
     binding.options = binding.plugin.receiver->options;
-    bool valid = section_bind(section, header_filter_options, error) && check_with_plugin(&binding, section, error);
-    return valid ? g_memdup2(&binding, sizeof binding) : NULL;
+    return check_with_plugin(&binding, section, error) ? g_memdup2(&binding, sizeof binding) : NULL;
 }

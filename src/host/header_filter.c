@@ -46,11 +46,6 @@ static const struct {
                     "*forwardedfor xhost *originalhost *hostoverride xrealip xclientip trueclientip *remoteuser"},
 };
 
-const outboxd_option header_filter_options[] = {
-    {.name = STORE_OPTION, .help = "headers to store although their names are those of credentials"},
-    {0},
-};
-
 static unsigned treatment_of(const char *name)
 {
     /* Servers read X_Api_Key as X-Api-Key, and producers also write apiKey. */

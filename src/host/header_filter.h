@@ -16,9 +16,6 @@ typedef struct {
     GHashTable *decisions; /* By name. */
 } HeaderFilter;
 
-/* The key `store_headers`, which every inbox with a plugin has. */
-extern const outboxd_option header_filter_options[];
-
 void header_filter_init(HeaderFilter *filter, const Section *section, HeaderDirection direction);
 void header_filter_fini(HeaderFilter *filter);
 

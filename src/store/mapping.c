@@ -413,7 +413,7 @@ void mapping_free(Mapping *mapping)
 static KeyForm key_form(const TableColumn *key)
 {
     if (key->kind != COLUMN_INTEGER)
-        return key->kind == COLUMN_UUID ? KEY_UUID : KEY_TEXT;
+        return key->kind == COLUMN_UUID ? KEY_UUID : key->kind == COLUMN_BYTES ? KEY_BYTES : KEY_TEXT;
     return g_str_equal(key->type, "smallint") ? KEY_INT16 : g_str_equal(key->type, "integer") ? KEY_INT32 : KEY_INT64;
 }
 

@@ -345,17 +345,9 @@ bool verifier_keeps_header(const Verifier *self, const char *name)
 {
     static const char *const transport[] = {"host",   "connection",      "content-length", "transfer-encoding",
                                             "accept", "accept-encoding", "expect",         NULL};
-    /* The last three are for proxies that repeat the URL, whose query may hold a token. */
-    static const char *const credential_words[] = {
-        "auth", "cookie", "token",     "secret", "key",  "pass", "session", "credential", "signature",
-        "hmac", "jwt",    "assertion", "bearer", "oidc", "-uri", "-url",    "referer"};
-    if (g_strv_contains(transport, name))
+    /* Providers often sign twice, and a signature lets its request be replayed. The host leaves out credentials. */
+    if (g_strv_contains(transport, name) || strstr(name, "signature") != NULL || strstr(name, "hmac") != NULL)
         return false;
-    if (strcmp(name, "idempotency-key") == 0 || strcmp(name, "x-event-key") == 0)
-        return true;
-    for (size_t i = 0; i < G_N_ELEMENTS(credential_words); i++)
-        if (strstr(name, credential_words[i]) != NULL)
-            return false;
     const Scheme *first = self->schemes->pdata[0];
     return first->signature == NULL || !pattern_uses_header(first->signature, name);
 }
