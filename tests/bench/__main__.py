@@ -12,13 +12,14 @@ import subprocess
 import sys
 import time
 import traceback
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from support import ROOT
 
 from . import report, workloads
-from .framework import OURS, WORKLOADS, Bench, Figures, Workload
+from .framework import OURS, WORKLOADS, Bench, Contenders, Figures, Workload
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -30,12 +31,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--scale", type=float, default=1, help="multiplies event counts and durations (default 1)")
     parser.add_argument("--rounds", type=int, default=3, help="of each contender (default 3)")
     parser.add_argument("--ours", action="store_true", help="leave out the peers")
+    parser.add_argument("--against", type=Path, metavar="PREFIX", help="also race the outboxd installed there")
     parser.add_argument("--perf", action="store_true", help="profile each round with perf, which slows it")
     parser.add_argument("--report", nargs="+", type=Path, metavar="JSON",
                         help="run nothing: merge saved results, later files winning, into a new table and chart")
     arguments = parser.parse_args()
     if arguments.scale <= 0 or arguments.rounds < 1:
         parser.error("--scale and --rounds must be positive")
+    if arguments.against and not (arguments.against / "bin/outboxd").exists():
+        parser.error(f"{arguments.against} has no bin/outboxd; name the build/release/prefix of another checkout")
     for pattern in arguments.patterns:
         if not fnmatch.filter(WORKLOADS, pattern):
             parser.error(f"no workload matches {pattern!r}; --help lists them")
@@ -47,11 +51,21 @@ def choose(patterns: list[str]) -> list[Workload]:
     return [WORKLOADS[name] for name in dict.fromkeys(names)] or [w for w in WORKLOADS.values() if w.by_default]
 
 
-def race(bench: Bench, workload: Workload, rounds: int, only_ours: bool) -> dict[str, list[Figures]]:
+def line_up(bench: Bench, offered: Contenders, arguments: argparse.Namespace) -> Contenders:
+    contenders = {name: play for name, play in offered.items() if name.startswith(OURS) or not arguments.ours}
+    if arguments.against:
+        other = arguments.against.resolve()
+        contenders.update({name.replace(OURS, "other build", 1): partial(bench.with_build, other, play)
+                           for name, play in offered.items() if name.startswith(OURS)})
+    return contenders
+
+
+def race(bench: Bench, workload: Workload, arguments: argparse.Namespace) -> dict[str, list[Figures]]:
     bench.round_name = workload.name
-    with workload.prepare(bench) as contenders:
-        results: dict[str, list[Figures]] = {name: [] for name in contenders if name.startswith(OURS) or not only_ours}
-        for number in range(1, min(rounds, workload.max_rounds or rounds) + 1):
+    with workload.prepare(bench) as offered:
+        contenders = line_up(bench, offered, arguments)
+        results: dict[str, list[Figures]] = {name: [] for name in contenders}
+        for number in range(1, min(arguments.rounds, workload.max_rounds or arguments.rounds) + 1):
             for name in results:
                 bench.round_name = f"{workload.name}-{name}-{number}".replace(" ", "-")
                 figures = contenders[name]()
@@ -78,7 +92,7 @@ def run(arguments: argparse.Namespace, directory: Path, results: dict[str, Any])
         for workload in choose(arguments.patterns):
             print(f"{workload.name}: {workload.title} (at {time.monotonic() - started:.0f} s)", flush=True)
             try:
-                rounds = race(bench, workload, arguments.rounds, arguments.ours)
+                rounds = race(bench, workload, arguments)
             except Exception:
                 traceback.print_exc()
                 failed.append(workload.name)

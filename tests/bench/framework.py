@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ContextManager, Optional, TypeVar
 
-from support import Outboxd, Postgres, Process, unique_name
+from support import PREFIX, Outboxd, Postgres, Process, unique_name
 from support.postgres import Database
 
 from .meter import Meter
@@ -39,6 +39,8 @@ class Bench:
         self.round_name = ""
         self.facts: dict[str, object] = {}  # Versions and settings, saved with the results.
         self._profile = profile
+        self._prefix = PREFIX
+        self._prefixes_used: set[Path] = set()
         self._shared: dict[object, Any] = {}
         self._cleanup = contextlib.ExitStack()
 
@@ -60,11 +62,23 @@ class Bench:
     def outboxd(self, cluster: Optional[Postgres] = None) -> Iterator[tuple[Outboxd, Database]]:
         """A fresh, initialised database in our side's cluster, and an ini file for it."""
         database = (cluster or self.shared(our_postgres)).create_database()
-        with contextlib.closing(Outboxd(self.directory / unique_name(self.round_name), database.url)) as outboxd:
+        directory = self.directory / unique_name(self.round_name)
+        self._prefixes_used.add(self._prefix)
+        with contextlib.closing(Outboxd(directory, database.url, self._prefix)) as outboxd:
             outboxd.env.clear()
             outboxd.init()
             yield outboxd, database
         database.drop()
+
+    def with_build(self, prefix: Path, one_round: Callable[[], Figures]) -> Figures:
+        """Plays one of our rounds with the outboxd that is installed under `prefix`."""
+        self._prefix, self._prefixes_used = prefix, set()
+        try:
+            figures = one_round()
+        finally:
+            self._prefix = PREFIX
+        assert self._prefixes_used, "this workload keeps one outboxd for all rounds, so it cannot compare builds"
+        return figures
 
     @contextlib.contextmanager
     def measure(self, **processes: Process) -> Iterator[Meter]:

@@ -50,8 +50,9 @@ class Relay(Process):
 class Outboxd:
     """One ini file, and the commands and relays that run on it."""
 
-    def __init__(self, directory: Path, database_url: str) -> None:
+    def __init__(self, directory: Path, database_url: str, prefix: Path = PREFIX) -> None:
         directory.mkdir(exist_ok=True)
+        self.prefix = prefix
         self.directory = directory
         self.ini = directory / "outboxd.ini"
         self.env = dict(SANITIZER_ENV)
@@ -73,7 +74,7 @@ class Outboxd:
         self.configure({f"transport {name}": settings})
 
     def command(self, *arguments: Union[str, Path]) -> list[Union[str, Path]]:
-        return [PREFIX / "bin/outboxd", "-c", self.ini, *arguments]
+        return [self.prefix / "bin/outboxd", "-c", self.ini, *arguments]
 
     def run(self, *arguments: Union[str, Path], expect: Optional[int] = 0, timeout: float = 60,
             stdin: str = "") -> subprocess.CompletedProcess[str]:
