@@ -206,11 +206,12 @@ static Event *build_event(RowDecoder *decoder, const outboxd_bytes *fields, unsi
         .created_at_us =
             fields[CREATED_AT].data ? sane_time(read_64(fields[CREATED_AT])) + POSTGRES_EPOCH : decoder->now,
     };
-    g_autofree char *key_bytes = read_flag(fields[KEY_IS_HEX]) ? decode_key(&view) : NULL;
+    char *key_bytes = read_flag(fields[KEY_IS_HEX]) ? decode_key(&view) : NULL;
     bool has_valid_headers = read_headers(decoder, fields[HEADERS], &view);
     Event *event = event_new(&view);
     event->seq = read_64(fields[SEQ]);
     event->digests = digest(&view, fields);
+    g_free(key_bytes);
     memcpy(event->address.ctid, fields[CTID].data, sizeof event->address.ctid);
     memcpy(event->address.xmin, fields[XMIN].data, sizeof event->address.xmin);
     if (!has_valid_headers)

@@ -118,7 +118,8 @@ def test_the_users_own_sql_and_triggers_keep_the_roles_search_path(bare_outboxd,
         CREATE EXTENSION citext;
         CREATE TYPE phase AS ENUM ('open', 'closed');
         CREATE FUNCTION stamp(text) RETURNS text IMMUTABLE RETURN upper($1);
-        CREATE TABLE t (id uuid DEFAULT gen_random_uuid(), topic text, payload text, status citext, phase phase, note text);
+        CREATE TABLE t (id uuid DEFAULT gen_random_uuid(), topic text, payload text,
+                        status citext, phase phase, note text);
         CREATE TABLE audit (what text);
         CREATE FUNCTION note_change() RETURNS trigger LANGUAGE plpgsql AS
             'BEGIN INSERT INTO audit VALUES (TG_LEVEL); RETURN NEW; END';
@@ -133,7 +134,8 @@ def test_the_users_own_sql_and_triggers_keep_the_roles_search_path(bare_outboxd,
     bare_outboxd.drain()
 
     assert [line["payload"] for line in read_json_lines(path)] == ["1"]
-    assert db.rows("SELECT status::text, phase::text, note FROM t WHERE topic = 'a'") == [("sent, really", "closed", "A,")]
+    marks = db.rows("SELECT status::text, phase::text, note FROM t WHERE topic = 'a'")
+    assert marks == [("sent, really", "closed", "A,")]
     assert {what for what, in db.rows("SELECT what FROM audit")} == {"ROW", "STATEMENT"}
 
 

@@ -59,7 +59,8 @@ def test_everything_that_version_1_stored_goes_on(outboxd, db, writer):
     relay_role = db.create_role()
     db.execute(version_1.RELAY.format(role=relay_role))
     db.execute(f"""CREATE TABLE legacy (id serial PRIMARY KEY, topic text, key text, payload text);
-                   GRANT SELECT, UPDATE, DELETE ON legacy TO {relay_role}; GRANT SELECT ON legacy_id_seq TO {relay_role};
+                   GRANT SELECT, UPDATE, DELETE ON legacy TO {relay_role};
+                   GRANT SELECT ON legacy_id_seq TO {relay_role};
                    INSERT INTO legacy (topic, key, payload) VALUES ('events', 'k', 'dead'), ('events', 'k', 'held')""")
     outboxd.configure({"outbox legacy": {"table": "legacy"}})
     pending = writer.write(2, "pending")

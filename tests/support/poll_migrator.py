@@ -161,8 +161,9 @@ class PollMigrator:
 
     @migration(may_stop=True)
     def detach_a_partition(self) -> None:
-        for partition, bounds in self.db.rows("SELECT relid::text, pg_get_expr(relpartbound, relid) FROM pg_class, "
-                                              "pg_partition_tree('polled') WHERE oid = relid AND relispartition LIMIT 1"):
+        query = ("SELECT relid::text, pg_get_expr(relpartbound, relid) FROM pg_class, pg_partition_tree('polled') "
+                 "WHERE oid = relid AND relispartition LIMIT 1")
+        for partition, bounds in self.db.rows(query):
             self._run(f"ALTER TABLE polled DETACH PARTITION {partition}",
                       f"CREATE TABLE {unique_name('new')} PARTITION OF polled {bounds}")
             self.repair = lambda: self._run(f"INSERT INTO polled SELECT * FROM {partition} WHERE sent IS NOT TRUE")
