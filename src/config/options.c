@@ -39,7 +39,7 @@ const outboxd_option transport_options[] = {
     OPTION("timeout", OUTBOXD_DURATION, "30s", "deadline of one send"),
     OPTION("connect_timeout", OUTBOXD_DURATION, "5s", "deadline of one connect"),
     OPTION("max_attempts", OUTBOXD_INTEGER, "8", "attempts before an event is a dead letter"),
-    OPTION("retry_for", OUTBOXD_DURATION, "24h", "how long to keep trying while nothing at all is confirmed"),
+    OPTION("retry_for", OUTBOXD_DURATION, "24h", "how long to keep trying until a later send is confirmed"),
     OPTION("backoff_base", OUTBOXD_DURATION, "1s", "the wait is uniform in 0..min(cap, base * 2^attempts)"),
     OPTION("backoff_cap", OUTBOXD_DURATION, "30s", "the longest wait between attempts"),
     OPTION("retry_budget_ratio", OUTBOXD_TEXT, "0.2", "retry tokens earned by each success"),

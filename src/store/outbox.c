@@ -45,11 +45,13 @@ static void derive_identity(Outbox *outbox, const OutboxShape *shape)
 {
     derive(outbox, "stored_id", !shape->uuid ? "{foreign_id}" : shape->foreign_id ? "{id}" : "{uuid}");
     derive(outbox, "content_hash",
-           "hashtextextended(concat({key}, '/', {payload}, encode({payload_bytes}, 'hex')) COLLATE \"C\", 0)");
+           "hashtextextended(ROW({key}, {type}, {payload}, encode({payload_bytes}, 'hex'))::text COLLATE \"C\", 0)");
     derive(outbox, "fingerprint",
            !shape->foreign_id ? "NULL::bigint"
            : shape->birth     ? "CASE WHEN length({foreign_id}) < 16 THEN hash_numeric_extended({birth}, 0) END"
                               : "CASE WHEN length({foreign_id}) < 16 THEN {content_hash} END");
+    derive(outbox, "event_hash",
+           "hashtextextended(ROW({content_hash}, {topic}, {headers}, {fingerprint})::text COLLATE \"C\", 0)");
     derive(outbox, "is_parked_row", sql_is_parked_row);
     derive(outbox, "at_addresses", sql_at_addresses);
     derive(outbox, "relations_hash",

@@ -53,8 +53,9 @@ typedef struct {
     /* For sql_fill: every field of the shape by its name, and
      * {outbox} and {sequence_name}: literals;  {id}: text;  {lane}: 0 to 63;  {row}: the columns of a read;
      * {numbered}: the row has a seq of its own;  {wait}: microseconds until it is due;  {stored_id}: its id, as
-     * indexed; {content_hash}, {fingerprint}: bigint, see outboxd.parked;  {at_addresses}, {is_parked_row}: see their
-     * files; {remove}: DELETE or UPDATE, up to its WHERE;  {record_failure}: a step of park.sql. */
+     * indexed;  {fingerprint}: bigint, see outboxd.parked;  {content_hash}: of its key, type and payload;
+     * {event_hash}: of all that is sent;  {at_addresses}, {is_parked_row}: see their files;
+     * {remove}: DELETE or UPDATE, up to its WHERE;  {record_failure}: a step of park.sql. */
     GHashTable *fragments;
 } Outbox;
 

@@ -292,3 +292,23 @@ def test_rows_that_a_trigger_keeps_are_sent_once_and_reported(outboxd, db, endpo
     outboxd.start()
     outboxd.wait_for_status(pending=0, unsettled=0)
     holds_for(0.3, lambda: endpoint.bodies() == ["1", "2", "3", "4"])
+
+
+@pytest.mark.parametrize("change", [
+    "UPDATE t SET topic = 'refunds'", "UPDATE t SET type = 'Paid'", """UPDATE t SET headers = '{"a": "b"}'""",
+    "TRUNCATE t RESTART IDENTITY; INSERT INTO t (key, payload) VALUES ('1', '1')"])
+def test_a_kept_row_is_not_settled_once_it_holds_another_event(outboxd, db, endpoint, change):
+    db.execute(TABLES["serial, dated"] + "; ALTER TABLE t ADD type text, ADD headers jsonb")
+    outboxd.configure({"outbox legacy": {"table": "t"}})
+    outboxd.init()
+    db.execute("CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';"
+               "CREATE TRIGGER keep BEFORE DELETE ON t FOR EACH ROW EXECUTE FUNCTION keep()")
+    insert(db, "1")
+    outboxd.drain(expect=1)
+    assert outboxd.status()["unsettled"] == 1
+
+    db.execute(f"DROP TRIGGER keep ON t; {change}")
+    outboxd.run("retry-now")
+    outboxd.start()
+    wait_for(lambda: db.count("t") == 0, "the row to be settled")
+    assert endpoint.bodies() == ["1", "1"]
