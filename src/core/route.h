@@ -37,7 +37,7 @@ typedef struct {
      */
     GArray *versions;
     Micros asked_at;
-    int64_t drawn; /* The sequence had got this far by then. */
+    int64_t ended_through; /* The writers of all numbers up to this had ended by then. */
     /* Pending rows: */
     int64_t floor, ceiling;
     bool any_parked;    /* If false, there are no parked keys to leave out. A review's answer sets it. */
@@ -114,7 +114,7 @@ struct Route {
     Micros recheck_at;   /* NEVER if none is wanted. */
     bool awaits_recheck; /* Nothing is sent until then. */
     bool recheck_was_slow;
-    int64_t seen_through; /* The sequence had got this far when the rows in hand were last seen. */
+    int64_t seen_through; /* The `ended_through` of the read that last saw the rows in hand. */
 
     Settlement *gathering, *settling;
     bool settlement_is_out;

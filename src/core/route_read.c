@@ -96,7 +96,7 @@ static Read *begin_read(Route *route, ReadKind kind, uint32_t slots, Micros now)
                    .in_hand = g_array_new(false, false, sizeof(int64_t)),
                    .versions = g_array_new(false, false, sizeof(RowVersion)),
                    .asked_at = now,
-                   .drawn = route->cursor.drawn,
+                   .ended_through = cursor_has_sleepers(&route->cursor) ? SEQ_START : route->cursor.final,
                    .floor = route->cursor.floor,
                    .spilled = g_array_new(false, false, sizeof(int64_t)),
                    .events = g_ptr_array_new(),

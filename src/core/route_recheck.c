@@ -13,12 +13,12 @@ bool route_is_fresh(Route *route, const Event *event, Micros now)
     return event->seen_at && now - event->seen_at <= STALE_AFTER;
 }
 
-/* A row that was numbered after the events in hand were seen may have been written after one of them was updated. It
+/* A row that was committed after the events in hand were seen may have been written after one of them was updated. It
  * must then follow that row's new content, so it waits for a recheck. */
 void route_note_seen(Route *route, const Read *read)
 {
     if (!route->window.count)
-        route->seen_through = read->drawn;
+        route->seen_through = read->ended_through;
     int64_t safe_through = route->window.count && route->limits.rows_get_updated ? route->seen_through : SEQ_END;
     for (unsigned i = 0; i < read->events->len; i++) {
         Event *event = read->events->pdata[i];
@@ -72,7 +72,7 @@ void route_on_recheck(Route *route, const Read *recheck, Micros now)
     }
     for (unsigned i = 0; i < keys->len; i++)
         route_reread_key(route, keys->pdata[i]);
-    route->seen_through = recheck->drawn;
+    route->seen_through = recheck->ended_through;
     route->recheck_at = NEVER;
     route->awaits_recheck = false;
 }

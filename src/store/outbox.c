@@ -46,10 +46,11 @@ static void derive_identity(Outbox *outbox, const OutboxShape *shape)
     derive(outbox, "stored_id", !shape->uuid ? "{foreign_id}" : shape->foreign_id ? "{id}" : "{uuid}");
     derive(outbox, "content_hash",
            "hashtextextended(ROW({key}, {type}, {payload}, encode({payload_bytes}, 'hex'))::text COLLATE \"C\", 0)");
+    derive(outbox, "birth_hash", shape->birth ? "((hash_numeric_extended({birth}, 0) >> 32) | 1)" : "NULL::bigint");
     derive(outbox, "fingerprint",
-           !shape->foreign_id ? "NULL::bigint"
-           : shape->birth     ? "CASE WHEN length({foreign_id}) < 16 THEN hash_numeric_extended({birth}, 0) END"
-                              : "CASE WHEN length({foreign_id}) < 16 THEN {content_hash} END");
+           shape->foreign_id ? "CASE WHEN length({foreign_id}) < 16 "
+                               "THEN (coalesce({birth_hash}, 0) << 32) | ({content_hash} & 4294967295) END"
+                             : "NULL::bigint");
     derive(outbox, "event_hash",
            "hashtextextended(ROW({content_hash}, {topic}, {headers}, {fingerprint})::text COLLATE \"C\", 0)");
     derive(outbox, "is_parked_row", sql_is_parked_row);

@@ -217,9 +217,11 @@ static bool park(Db *db, const Source *source, const char *relay, Settlement *se
     if (!row_versions_check(db, source, versions, error))
         return false;
     g_autoptr(GString) json = g_string_new("[");
+    bool any_changed = false; /* Such a row may now hold another key than the one whose events wait for it. */
     /* Of two rows with one number, only one can be parked. */
     for (unsigned i = 0, last = 0; i < parkings->len; i++) {
         const RowVersion *version = &g_array_index(versions, RowVersion, i);
+        any_changed |= version->state != VERSION_CURRENT;
         bool is_twin = json->len > 1 && version->seq == g_array_index(versions, RowVersion, last).seq;
         if (!is_twin && append_parking(json, source, &g_array_index(parkings, Parking, i), version))
             last = i;
@@ -228,7 +230,7 @@ static bool park(Db *db, const Source *source, const char *relay, Settlement *se
     g_autofree char *sql = sql_fill(sql_park, source->fragments, NULL);
     const char *holds = source->policy->dead_letter_holds_key ? "t" : "f";
     g_autoptr(PGresult) row = db_query(db, sql, TEXT_PARAMS(relay, json->str, holds, source->reply_inbox), error);
-    settlement->parked_all = row && result_int(row, 0, 0, 0) == parkings->len;
+    settlement->parked_all = row && !any_changed && result_int(row, 0, 0, 0) == parkings->len;
     return row != NULL;
 }
 

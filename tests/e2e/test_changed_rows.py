@@ -1,5 +1,6 @@
 """Rows that the application updates, deletes or replaces after a relay has read them."""
 
+import contextlib
 import time
 
 import pytest
@@ -312,3 +313,37 @@ def test_a_kept_row_is_not_settled_once_it_holds_another_event(outboxd, db, endp
     outboxd.start()
     wait_for(lambda: db.count("t") == 0, "the row to be settled")
     assert endpoint.bodies() == ["1", "1"]
+
+
+def test_new_content_goes_ahead_of_an_event_of_the_same_slow_transaction(outboxd, db, endpoint):
+    create(outboxd, db)
+    insert(db, "price=10", key="k")
+    endpoint.hold()
+    with contextlib.closing(db.connect()) as writer:
+        writer.execute("UPDATE t SET payload = 'price=12'; INSERT INTO t (key, payload) VALUES ('k', 'price=13')")
+        relay = outboxd.start()
+        endpoint.wait_for("price=10")
+        insert(db, "sampled")
+        endpoint.wait_for("sampled")
+        relay.freeze()
+        writer.commit()
+    insert(db, "read too")
+    relay.thaw()
+    endpoint.wait_for("read too")
+    endpoint.release()
+
+    outboxd.wait_for_status(pending=0)
+    assert [body for body in endpoint.bodies() if "price" in body] == ["price=10", "price=12", "price=13"]
+
+
+def test_a_doubted_row_that_is_written_again_is_still_in_doubt(outboxd, db, endpoint):
+    outboxd.transport(on_unknown="dead_letter", timeout="300ms")
+    create(outboxd, db, "serial, dated")
+    endpoint.hold()
+    insert(db, "invoice")
+    outboxd.drain(expect=1)
+    endpoint.release()
+
+    db.execute("UPDATE t SET created_at = now()")
+    outboxd.drain(expect=1)
+    assert endpoint.bodies() == ["invoice"]

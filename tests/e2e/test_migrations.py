@@ -217,3 +217,29 @@ def test_a_cached_sequence_stops_the_native_outbox(outboxd, db, endpoint):
     wait_until_stopped(outboxd, relay, "CACHE 1")
     db.execute("ALTER SEQUENCE outboxd.outbox_seq_seq INCREMENT 1 CACHE 1 NO CYCLE")
     endpoint.wait_for("1")
+
+
+def test_a_table_that_was_swapped_out_keeps_its_dead_letters(outboxd, db, endpoint):
+    create(outboxd, db)
+    endpoint.reply = lambda request: Reply(422 if request.body == b"bad" else 200)
+    insert(db, "bad")
+    outboxd.drain(expect=1)
+    db.execute("""INSERT INTO t (key, payload) VALUES ('other', 'left behind'); ALTER TABLE t RENAME TO archive;
+                  CREATE TABLE t (LIKE archive INCLUDING ALL); INSERT INTO t (payload) VALUES ('new')""")
+
+    outboxd.configure({"outbox archive": {"table": "archive"}})
+    outboxd.start()
+    endpoint.wait_for("new")
+    outboxd.wait_for_status(pending=0, dead_letters=1)
+    assert endpoint.bodies() == ["bad", "left behind", "new"]
+
+
+def test_a_new_created_column_revives_no_dead_letter(outboxd, db, endpoint):
+    create(outboxd, db)
+    endpoint.reply = lambda request: Reply(422 if request.body == b"bad" else 200)
+    insert(db, "bad")
+    outboxd.drain(expect=1)
+
+    db.execute("ALTER TABLE t ADD created_at timestamptz DEFAULT now()")
+    outboxd.drain(expect=1)
+    assert endpoint.bodies() == ["bad"] and len(outboxd.dead_letters()) == 1

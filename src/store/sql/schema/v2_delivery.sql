@@ -9,6 +9,7 @@ ALTER TABLE outboxd.transport ADD COLUMN looks_up boolean; -- As its relays last
 ALTER TABLE outboxd.parked
     ADD COLUMN is_replay boolean NOT NULL DEFAULT false, -- And not tried since.
     -- Tells its row from another that gets the same number and id, as after TRUNCATE ... RESTART IDENTITY.
+    -- The high half hashes the row's birth, or is 0; the low half its content. An unsettled row has a hash of its event.
     ADD COLUMN fingerprint bigint,
     ADD COLUMN payload_digest bigint, -- Of what may have arrived. NULL stands for any payload.
     -- 'unsettled': delivered, but a trigger or a policy kept its row pending. Its removal is tried again.

@@ -74,6 +74,20 @@ BEGIN
           FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped) described;
 END $$;
 
+-- For a table that was swapped or detached out of another outbox. Rows that do not fit it are swept away later.
+CREATE FUNCTION outboxd.inherit_history(name text, former text) RETURNS void LANGUAGE sql
+SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO outboxd.parked (outbox, seq, event_id, topic, key, lane, transport, state, holds, releasing, class, error,
+        response, correlation_id, attempts, first_failure_us, failed_before, needs_token, may_have_arrived, parked_at,
+        next_attempt_at, is_replay, fingerprint, payload_digest)
+    SELECT name, seq, event_id, topic, key, lane, transport, state, holds, releasing, class, error,
+        response, correlation_id, attempts, first_failure_us, failed_before, needs_token, may_have_arrived, parked_at,
+        next_attempt_at, is_replay, fingerprint, payload_digest
+    FROM outboxd.parked WHERE outbox = former ON CONFLICT DO NOTHING;
+    INSERT INTO outboxd.doubt (outbox, transport, seqs, since, digested_seqs, payload_digests)
+    SELECT name, transport, seqs, since, digested_seqs, payload_digests FROM outboxd.doubt WHERE outbox = former;
+$$;
+
 -- Before an outbox is read afresh: follows a rename of its table, and casts doubt on its events after a restore.
 CREATE OR REPLACE FUNCTION outboxd.notice_restore(name text, last_seq bigint) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = on AS $$
@@ -95,6 +109,9 @@ BEGIN
         UPDATE outboxd.doubt SET outbox = name WHERE outbox = renamed.outbox;
         UPDATE outboxd.origin SET origin = renamed.origin WHERE outbox = name;
     END IF;
+    PERFORM outboxd.inherit_history(name, former.outbox) FROM outboxd.origin former, outboxd.origin own
+    WHERE own.outbox = name AND own.relations IS NULL
+      AND name::regclass = ANY (former.relations) AND former.recorded_in = former.tableoid;
 
     UPDATE outboxd.origin SET origin = current
     WHERE outbox = name AND EXISTS (SELECT FROM unnest(string_to_array(origin, '/'), string_to_array(current, '/')) part (was, now)
