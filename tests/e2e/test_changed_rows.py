@@ -320,15 +320,13 @@ def test_new_content_goes_ahead_of_an_event_of_the_same_slow_transaction(outboxd
     insert(db, "price=10", key="k")
     endpoint.hold()
     with contextlib.closing(db.connect()) as writer:
-        writer.execute("UPDATE t SET payload = 'price=12'; INSERT INTO t (key, payload) VALUES ('k', 'price=13')")
-        relay = outboxd.start()
+        writer.execute("UPDATE t SET payload = 'price=12';"
+                       "INSERT INTO t (key, payload) VALUES ('k', 'price=13'), ('other', 'read too')")
+        outboxd.start()
         endpoint.wait_for("price=10")
         insert(db, "sampled")
         endpoint.wait_for("sampled")
-        relay.freeze()
         writer.commit()
-    insert(db, "read too")
-    relay.thaw()
     endpoint.wait_for("read too")
     endpoint.release()
 
