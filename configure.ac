@@ -16,7 +16,7 @@ PKG_PROG_PKG_CONFIG
 PKG_CHECK_MODULES([GLIB], [glib-2.0 >= 2.70])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd])
-PKG_CHECK_MODULES([DAEMON], [libpq >= 14 libuv inih libsystemd])
+PKG_CHECK_MODULES([DAEMON], [libpq >= 14 libuv inih libsystemd libxxhash >= 0.8])
 
 AC_ARG_WITH([jemalloc],
   [AS_HELP_STRING([--without-jemalloc], [use the C library's allocator, as sanitizers need])])

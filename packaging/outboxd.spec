@@ -6,7 +6,7 @@ License:        Apache-2.0
 Source0:        %{name}-%{version}.tar.gz
 
 BuildRequires:  gcc make systemd-rpm-macros
-BuildRequires:  pkgconfig(glib-2.0) pkgconfig(inih) pkgconfig(jansson) pkgconfig(jemalloc)
+BuildRequires:  pkgconfig(glib-2.0) pkgconfig(inih) pkgconfig(jansson) pkgconfig(jemalloc) pkgconfig(libxxhash)
 BuildRequires:  pkgconfig(libmicrohttpd) pkgconfig(libpq) pkgconfig(libsystemd) pkgconfig(libuv)
 BuildRequires:  pkgconfig(gnutls) pkgconfig(libcurl) pkgconfig(librabbitmq) pkgconfig(openssl) pkgconfig(rdkafka)
 Requires(pre):  shadow-utils

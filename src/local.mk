@@ -29,7 +29,6 @@ LIBRARY_FILES =
 LIBRARY_FILES += src/base/clock.c src/base/clock.h
 LIBRARY_FILES += src/base/error.c src/base/error.h
 LIBRARY_FILES += src/base/flat_json.c src/base/flat_json.h
-LIBRARY_FILES += src/base/hash.c src/base/hash.h
 LIBRARY_FILES += src/base/json.h
 LIBRARY_FILES += src/base/log.c src/base/log.h
 LIBRARY_FILES += src/base/template.c src/base/template.h

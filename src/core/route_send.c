@@ -134,6 +134,8 @@ static void on_run_broken(Route *route, KeyQueue *key, uint32_t unconfirmed, Mic
 static void on_head_confirmed(Route *route, KeyQueue *key, Micros now)
 {
     Event *event = key->head;
+    if (event->next)
+        event_prefetch(event->next);
     gate_on_confirmed(route->gate, key->departure, now);
     route->observer(route->owner, event, NULL);
     if (event->has_changed) {
@@ -151,6 +153,7 @@ void route_on_verdict(Event *event, Micros now)
     Route *route = event->route;
     KeyQueue *key = event->key;
     gate_on_answered(route->gate);
+    event_prefetch(key->head);
     if (--key->unanswered > 0)
         return;
 

@@ -1,9 +1,9 @@
 #include "store/rows.h"
 
 #include "base/flat_json.h"
-#include "base/hash.h"
 
 #include <endian.h>
+#include <xxhash.h>
 
 typedef enum {
     /* sql/row.sql */
@@ -156,13 +156,19 @@ static Micros sane_time(int64_t value)
     return CLAMP(value, -limit, limit);
 }
 
+/* Goes on from `hash`. NULL differs from no bytes. Results are stored, so this must never change. */
+static uint64_t hash_field(uint64_t hash, outboxd_bytes field)
+{
+    return field.data ? XXH3_64bits_withSeed(field.data, field.size, hash) : hash + 1;
+}
+
 static RowDigests digest(const outboxd_event *view, const outboxd_bytes *fields)
 {
     static const Column others[] = {TOPIC, KEY, TYPE, HEADERS};
-    uint64_t payload = hash_bytes(hash_bytes(0, view->id, strlen(view->id)), view->payload.data, view->payload.size);
+    uint64_t payload = hash_field(hash_field(0, view->payload), (outboxd_bytes){view->id, strlen(view->id)});
     uint64_t whole = payload;
     for (size_t i = 0; i < G_N_ELEMENTS(others); i++)
-        whole = hash_bytes(whole, fields[others[i]].data, fields[others[i]].size);
+        whole = hash_field(whole, fields[others[i]]);
     return (RowDigests){whole, payload};
 }
 
