@@ -95,9 +95,10 @@ static inline RowVersion event_version(const Event *event)
 static inline void event_prefetch(const Event *event)
 {
     enum {
-        CACHE_LINE = 64
+        CACHE_LINE = 64,
+        KEY_AND_TOPIC = 2 * CACHE_LINE /* They follow the event. */
     };
-    for (size_t offset = 0; offset < sizeof(Event) + CACHE_LINE; offset += CACHE_LINE)
+    for (size_t offset = 0; offset < sizeof(Event) + KEY_AND_TOPIC; offset += CACHE_LINE)
         __builtin_prefetch((const char *)event + offset);
 }
 

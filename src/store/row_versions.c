@@ -8,10 +8,40 @@ typedef struct {
     Event *event;
 } Entry;
 
-static int compare_entries(const void *left, const void *right)
+enum {
+    DIGIT_BITS = 8,
+    DIGITS = 1 << DIGIT_BITS
+};
+
+static unsigned digit_of(const Entry *entry, int64_t lowest, unsigned shift)
 {
-    int64_t first = ((const Entry *)left)->version.seq, second = ((const Entry *)right)->version.seq;
-    return (first > second) - (first < second);
+    return ((uint64_t)entry->version.seq - (uint64_t)lowest) >> shift & (DIGITS - 1);
+}
+
+/* A radix sort. A settlement's numbers lie close together, so it takes two passes where qsort would hold up the drain.
+ * Takes `entries`. */
+static Entry *sorted_by_seq(Entry *entries, unsigned count)
+{
+    int64_t lowest = SEQ_END, highest = SEQ_START;
+    for (unsigned i = 0; i < count; i++) {
+        lowest = MIN(lowest, entries[i].version.seq);
+        highest = MAX(highest, entries[i].version.seq);
+    }
+    Entry *spare = g_new(Entry, count);
+    for (unsigned shift = 0; shift < 64 && ((uint64_t)highest - (uint64_t)lowest) >> shift; shift += DIGIT_BITS) {
+        unsigned starts[DIGITS + 1] = {0};
+        for (unsigned i = 0; i < count; i++)
+            starts[digit_of(&entries[i], lowest, shift) + 1]++;
+        for (unsigned digit = 0; digit < DIGITS; digit++)
+            starts[digit + 1] += starts[digit];
+        for (unsigned i = 0; i < count; i++)
+            spare[starts[digit_of(&entries[i], lowest, shift)]++] = entries[i];
+        Entry *sorted = spare;
+        spare = entries;
+        entries = sorted;
+    }
+    g_free(spare);
+    return entries;
 }
 
 GArray *row_versions_of(const GPtrArray *events, GPtrArray *ordered)
@@ -21,7 +51,7 @@ GArray *row_versions_of(const GPtrArray *events, GPtrArray *ordered)
         events_prefetch(events->pdata, i, events->len);
         entries[i] = (Entry){event_version(events->pdata[i]), events->pdata[i]};
     }
-    qsort(entries, events->len, sizeof *entries, compare_entries);
+    entries = sorted_by_seq(entries, events->len);
     GArray *versions = g_array_set_size(g_array_new(false, false, sizeof(RowVersion)), events->len);
     for (unsigned i = 0; i < events->len; i++) {
         g_array_index(versions, RowVersion, i) = entries[i].version;
