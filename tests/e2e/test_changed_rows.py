@@ -36,7 +36,8 @@ def create(outboxd, db, kind="serial, marked"):
 
 def insert(db, *payloads, key=None):
     """Each gets a key of its own, unless one is given."""
-    db.execute("INSERT INTO t (key, payload) SELECT coalesce(%s, p), p FROM unnest(%s::text[]) p", [key, list(payloads)])
+    db.execute("INSERT INTO t (key, payload) SELECT coalesce(%s, p), p FROM unnest(%s::text[]) p",
+               [key, list(payloads)])
 
 
 def pause_with_events_in_hand(outboxd, db, *payloads, key=None):
@@ -243,7 +244,8 @@ def test_a_due_time_that_is_moved_is_honoured(outboxd, db, endpoint):
     db.execute(f"CREATE TABLE t (id bigserial PRIMARY KEY, {COLUMNS}, next_attempt_at timestamptz)")
     outboxd.configure({"outbox legacy": {"table": "t"}})
     outboxd.init()
-    db.execute("INSERT INTO t (payload, next_attempt_at) VALUES ('sooner', now() + '1 day'), ('later', now() + '1 day')")
+    db.execute("INSERT INTO t (payload, next_attempt_at) "
+               "VALUES ('sooner', now() + '1 day'), ('later', now() + '1 day')")
     relay = outboxd.start()
     wait_for(lambda: db.count("outboxd.parked") == 2, "both to be put off")
     assert relay.stop() == 0
@@ -274,7 +276,8 @@ def test_rows_that_a_trigger_keeps_are_sent_once_and_reported(outboxd, db, endpo
     outboxd.transport(reply_inbox="replies")
     create(outboxd, db, kind)
     table = "outboxd.outbox" if kind == "native" else "t"
-    db.execute(f"CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body.replace(chr(39), 2 * chr(39))};"
+    db.execute("CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql "
+               f"AS 'BEGIN {body.replace(chr(39), 2 * chr(39))};"
                f"END'; CREATE TRIGGER keep {when} ON {table} FOR EACH ROW EXECUTE FUNCTION keep()")
     insert(db, "1", "2", key="k")
     relay = outboxd.start()

@@ -77,7 +77,8 @@ def test_a_column_that_is_added_under_a_running_relay_is_used(outboxd, db, endpo
     relay = deliver_first(outboxd, db, True)
     db.execute("ALTER TABLE t ADD next_attempt_at timestamptz")
     relay.wait_for_log("the tables have changed")
-    db.execute("INSERT INTO t (key, payload, next_attempt_at) VALUES ('a', 'later', now() + '1 day'), ('b', 'now', NULL)")
+    db.execute("INSERT INTO t (key, payload, next_attempt_at) "
+               "VALUES ('a', 'later', now() + '1 day'), ('b', 'now', NULL)")
     wait_for(lambda: db.count("outboxd.parked") == 1, "the event to be put off")
     endpoint.wait_for("now")
     assert endpoint.bodies() == ["0", "now"]

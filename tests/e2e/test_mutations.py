@@ -52,8 +52,8 @@ MUTATIONS = {
     "a slow confirm starts the count of rejections again": (
         "src/core/gate.c", "if (departure.number > gate->first_rejection)", "if (true)", SIMULATION),
     "a blanket 4xx rejects every event": (
-        "src/core/failure.c", "if (gate_on_rejected(gate, departure))", "if (gate_on_rejected(gate, departure) && false)",
-        SIMULATION),
+        "src/core/failure.c", "if (gate_on_rejected(gate, departure))",
+        "if (gate_on_rejected(gate, departure) && false)", SIMULATION),
     "a doubt is forgotten": (
         "src/core/failure.c", "fate.kind = FATE_WAIT;", "event->view.may_have_arrived = false;", SIMULATION),
 }

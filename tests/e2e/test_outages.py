@@ -45,7 +45,8 @@ def test_a_confirm_from_before_an_outage_does_not_make_its_victims_look_bad(outb
     has_begun.set()
     wait_for(lambda: endpoint.accepted, "the slow confirm")
 
-    wait_for(lambda: db.value("SELECT min(attempts) FROM outboxd.parked") > 5 or outboxd.dead_letters(), "many attempts")
+    wait_for(lambda: db.value("SELECT min(attempts) FROM outboxd.parked") > 5 or outboxd.dead_letters(),
+             "many attempts")
     assert outboxd.dead_letters() == []
     endpoint.reply = lambda _: Reply()
     outboxd.wait_for_status(pending=0)
